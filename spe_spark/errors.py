@@ -1,0 +1,17 @@
+"""Failures that the user can mend. Each message gives the cause and the cure."""
+
+
+class SpeSparkError(Exception):
+    """Jobs print these without a stack trace and exit with `exit_code`."""
+
+    exit_code = 1
+
+
+class InputError(SpeSparkError, ValueError):
+    """Bad data, a bad path or a bad setting."""
+
+    exit_code = 2
+
+
+class TrainingError(SpeSparkError, RuntimeError):
+    """Training could not give a usable model."""

@@ -1,0 +1,1 @@
+"""Arithmetic on arrays, in NumPy and Numba. Nothing here knows of Spark."""

@@ -1,0 +1,122 @@
+"""A vector of 16 float32 lanes for Numba kernels.
+
+Numba's auto-vectoriser does not keep a tile of sums in registers, which is what makes small matrix
+products fast. LLVM lowers this type to whatever the CPU has (AVX-512, AVX2, NEON).
+Positions count elements from the start of a C-contiguous float32 array, and are not bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INT = ir.IntType(32)
+_INTS = ir.VectorType(_INT, LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float32x{LANES}")
+
+
+vector = VectorType()
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.bitcast(builder.gep(array.data, [args[1]]), _FLOATS.as_pointer())
+
+
+def _spread(builder: Any, value: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, _INTS([0] * LANES))
+
+
+def _call(builder: Any, name: str, args: list[Any]) -> Any:
+    kind = ir.FunctionType(_FLOATS, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """`value` in every lane."""
+    return vector(types.float32), lambda context, builder, _, args: _spread(builder, args[0], _FLOATS)
+
+
+@intrinsic
+def load(_: Any, array: Any, position: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4, typ=_FLOATS)
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def load_splat(_: Any, array: Any, position: Any) -> Any:
+    """One element in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args), ir.FloatType().as_pointer())
+        return _spread(builder, builder.load(address, typ=ir.FloatType()), _FLOATS)
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def load_some(_: Any, array: Any, position: Any, count: Any) -> Any:
+    """At most `count` elements, then zeros. Memory past them is not touched."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.icmp_signed("<", _INTS(list(range(LANES))), _spread(builder, args[2], _INTS))
+        address = _address(context, builder, signature, args)
+        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", [address, _INT(4), mask, _FLOATS(None)])
+
+    return vector(array, types.intp, types.int32), build
+
+
+@intrinsic
+def store(_: Any, array: Any, position: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return types.none(array, types.intp, vector), build
+
+
+@intrinsic
+def root(_: Any, value: Any) -> Any:
+    return vector(vector), lambda context, builder, _, args: _call(builder, f"llvm.sqrt.v{LANES}f32", [*args])
+
+
+def _define(symbols: tuple[Callable[..., Any], ...], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=["contract"])
+
+        return vector(vector, vector), build
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        # Numba compares this signature, annotations included, with the lambda's.
+        if left == vector and right == vector:
+            return lambda left, right: apply(left, right)
+
+    for symbol in symbols:
+        overload(symbol)(choose)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul,), "fmul")
+_define((operator.truediv,), "fdiv")

@@ -1,0 +1,1 @@
+"""The pyspark.ml classes and their saved format."""

@@ -1,0 +1,1 @@
+"""Training objectives beyond weighted least squares on the rated pairs."""

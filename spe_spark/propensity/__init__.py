@@ -1,0 +1,1 @@
+"""How likely each pair was to be rated, and the weights that follow."""

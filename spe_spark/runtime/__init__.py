@@ -1,0 +1,1 @@
+"""Blocks, sweeps, exchanges and file systems: all that depends on how Spark is deployed."""

@@ -1,0 +1,66 @@
+"""Picking the exchange and the number of blocks from the size of the data."""
+
+import logging
+import math
+from typing import NamedTuple
+
+from pyspark.sql import functions as F
+
+from spe_spark.errors import InputError
+from spe_spark.runtime import session
+from spe_spark.runtime.broadcast import BroadcastExchange
+from spe_spark.runtime.exchange import Exchange, Source
+from spe_spark.runtime.local import LocalExchange
+from spe_spark.runtime.routed import RoutedExchange
+
+log = logging.getLogger(__name__)
+
+LOCAL_RATINGS = 2_000_000
+_BLOCK_RATINGS = 5_000_000
+_BLOCK_STATE_BYTES = 256 * 2**20
+
+
+class Needs(NamedTuple):
+    """What the work asks of an exchange. `table_rows` is the largest table that it will attach."""
+
+    exchange: str
+    row_bytes: int
+    blocks: int | None = None
+    checkpoint_dir: str | None = None
+    table_rows: int = 0
+
+
+def open_exchange(source: Source, needs: Needs) -> Exchange:
+    """Lay the ratings out. Starts Spark jobs."""
+    spark = source.ratings.sparkSession
+    ratings, name = source.ratings.count(), needs.exchange
+    allowance, connect = session.driver_allowance(spark), session.is_connect(spark)
+    if name == "broadcast" and connect:
+        raise InputError('Spark Connect has no broadcasts. Use exchange="auto" or "routed".')
+
+    rows = 0
+    if name in ("auto", "routed"):
+        rows = max([ratings, needs.table_rows, *(ids.count() for ids in source.extra_ids.values())])
+        if rows * needs.row_bytes > allowance and rows == ratings:  # Only then is a closer look worth a pass.
+            distinct = source.ratings.agg(F.approx_count_distinct("user"), F.approx_count_distinct("item"))
+            rows = max(*distinct.collect()[0], needs.table_rows)
+    state = rows * needs.row_bytes
+    if name == "auto":
+        if state > allowance:
+            name, reason = "routed", f"{state >> 20} MiB of vectors exceed the driver's {allowance >> 20} MiB"
+        elif ratings <= LOCAL_RATINGS:
+            name, reason = "local", f"{ratings:,} ratings are too few to repay Spark's cost per task"
+        elif connect:
+            name, reason = "routed", "Spark Connect has no broadcasts"
+        else:
+            name, reason = "broadcast", f"the vectors fit the driver's {allowance >> 20} MiB"
+        log.info("Exchange: %s, because %s", name, reason)
+
+    cores = session.cores(spark)
+    # A routed block is sent up to one row for each of its ratings.
+    received = min(state, _BLOCK_RATINGS * needs.row_bytes) if name == "routed" else 0
+    block_ratings = _BLOCK_RATINGS if received <= _BLOCK_STATE_BYTES else _BLOCK_STATE_BYTES // needs.row_bytes
+    blocks = needs.blocks or cores * max(1, math.ceil(ratings / block_ratings / cores))
+    if name == "routed":
+        return RoutedExchange(source, blocks, needs.checkpoint_dir)
+    return (LocalExchange if name == "local" else BroadcastExchange)(source, blocks)

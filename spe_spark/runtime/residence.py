@@ -1,0 +1,38 @@
+"""Where the distributed exchanges keep their blocks.
+
+Spark's copy is the shuffled parcels. The block assembled from them is kept on the executor's node, so a
+sweep need not send it from the JVM to Python again. A task that lands on a node without its block says
+so, and is run again with the parcels.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+
+from pyspark.sql import DataFrame
+
+from spe_spark.runtime import mail
+from spe_spark.runtime.assembly import assemble
+from spe_spark.runtime.block import Block, Side
+from spe_spark.runtime.exchange import Source
+from spe_spark.runtime.parcels import Parcel, cut_ratings, cut_rows
+from spe_spark.runtime.worker import NodeCache, settle_in
+
+
+def shuffle(source: Source, blocks: int) -> DataFrame:
+    """The one shuffle of the ratings: partition b gets the parcels of both sides' block b. Lazy."""
+    posted = [mail.post(source.ratings, partial(cut_ratings, blocks=blocks, seed=source.seed), blocks)]
+    for side, ids in source.extra_ids.items():
+        posted.append(mail.post(ids, partial(cut_rows, topic=side.label, blocks=blocks, seed=source.seed), blocks))
+    return mail.deliver(posted, blocks)
+
+
+def find_block(exchange: str, side: Side, number: int) -> Block | None:
+    settle_in()
+    cache = NodeCache(exchange, f"{side.label}-{number}")
+    arrays = cache.find("block", "whole")
+    return None if arrays is None else Block(side, number, arrays, cache)
+
+
+def build_block(exchange: str, side: Side, number: int, parcels: Iterable[Parcel]) -> Block:
+    cache = NodeCache(exchange, f"{side.label}-{number}")
+    return Block(side, number, cache("block", "whole", lambda: assemble(parcels, side)), cache)

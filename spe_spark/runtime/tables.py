@@ -1,0 +1,44 @@
+"""A table with a row for each user or item, held by the driver or by the cluster."""
+
+from functools import cached_property
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from spe_spark.runtime import session
+
+_BATCH_BYTES = 8 * 2**20
+
+
+class RowTable:
+    """`id` and some numbers or lists of numbers. One held by the driver reaches Spark only when asked."""
+
+    def __init__(self, spark: SparkSession, rows: pa.Table | DataFrame) -> None:
+        self._spark, self._rows = spark, rows
+        self._detached = False
+
+    @cached_property
+    def frame(self) -> DataFrame:
+        if isinstance(self._rows, DataFrame):
+            return self._rows
+        batch_rows = max(1, _BATCH_BYTES * len(self._rows) // max(self._rows.nbytes, 1))
+        batches = pa.Table.from_batches(self._rows.to_batches(batch_rows), self._rows.schema)
+        return self._spark.createDataFrame(batches, from_arrow_schema(self._rows.schema))
+
+    def to_arrow(self, columns: list[str]) -> pa.Table:
+        if isinstance(self._rows, DataFrame):
+            return self._rows.select(*columns).toArrow()
+        return self._rows.select(columns)
+
+    def detached(self) -> "RowTable":
+        """A copy that no longer depends on files or an exchange. Spark frees it once nothing uses it."""
+        if not isinstance(self._rows, DataFrame):
+            return self
+        copy = RowTable(self._spark, session.pin(self._rows))
+        copy._detached = True
+        return copy
+
+    def release(self) -> None:
+        if self._detached:
+            session.unpin(self.frame)

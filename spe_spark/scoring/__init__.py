@@ -1,0 +1,1 @@
+"""Using trained factors: predictions, top-N lists and fold-in."""

@@ -1,0 +1,1 @@
+"""Each setting's type, default, range and help, from which flags, TOML keys and Params derive."""

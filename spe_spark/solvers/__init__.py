@@ -1,0 +1,1 @@
+"""Fitting factors to weighted ratings. Solvers see weights, never propensities."""
