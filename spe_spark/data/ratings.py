@@ -1,21 +1,28 @@
 """Ratings in the one shape that the rest of the package reads."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from spe_spark.data.columns import TEXT, column, id_column, number_column
+from spe_spark.data.rejects import Inspection, Rule, first_broken
+from spe_spark.data.rules import MEND, check_rating_range, id_rules, propensity_rule, rating_rules
+from spe_spark.data.times import in_seconds, seconds
 from spe_spark.errors import InputError
 from spe_spark.settings.columns import ColumnSettings
+
+__all__ = ["Origin", "Ratings", "check_rating_range", "column", "id_column", "standardise"]
 
 
 @dataclass(frozen=True)
 class Ratings:
     """`frame` has `user` and `item` (integers or text), `rating` (float), and where they were asked for
-    `time` (double, seconds) and `logged` (float, a propensity).
+    `time` (double, seconds; minus infinity if blank) and `logged` (float, a propensity).
 
-    A row that breaks a rule has a null id or rating. Laying the ratings out counts such rows at no
+    A row that breaks a rule has a null rating. Laying the ratings out counts such rows at no
     extra cost, and only then is `check_rejects` asked about them.
 
     `id_types` are the types in which ids go back to the user. None stands for ids from a text file,
@@ -24,40 +31,91 @@ class Ratings:
 
     frame: DataFrame
     id_types: tuple[T.DataType | None, T.DataType | None]
+    inspection: Inspection | None = None
+
+    def _inspected(self) -> Inspection:
+        return self.inspection or standardise(self.frame, ColumnSettings())._inspected()
+
+    @property
+    def rejects(self) -> DataFrame:
+        """The rows that break a rule: `file`, `reason`, and their values as text. Lazy."""
+        return self._inspected().rejects()
 
     def check_rejects(self) -> None:
-        """Raises `InputError` if any row breaks a rule. Starts a Spark job."""
-        count = self.frame.where("user is null or item is null or rating is null").count()
-        if count:
-            raise InputError(f"{count:,} rows have a missing id or a bad rating.")
+        """Raises `InputError` if more rows break a rule than may be left out. Starts a Spark job."""
+        self._inspected().check()
 
 
-def column(frame: DataFrame, name: str) -> Column:
-    """A column by its literal name, dots and all. Raises `InputError` if it is missing."""
-    if name not in frame.columns:
-        raise InputError(f"There is no column {name!r}. The columns are {', '.join(frame.columns)}.")
-    return frame["`" + name.replace("`", "``") + "`"]
+@dataclass(frozen=True)
+class Origin:
+    """What a reader knows about the source of a DataFrame. `rules` are columns of that DataFrame."""
 
-
-def id_column(frame: DataFrame, name: str) -> Column:
-    """A column of ids as integers or text, so that casting it to text gives each id's canonical form."""
-    return column(frame, name)
+    rules: Sequence[Rule] = ()
+    from_files: bool = False
+    decimal: str | None = None
+    date_format: str | None = None
+    max_bad_share: float | None = None
+    number_remedy: str = MEND
+    time_remedy: str = "Mend those rows, or cast the column to a timestamp."
 
 
 def standardise(
-    frame: DataFrame, columns: ColumnSettings, logged: bool = False, keep: dict[str, Column] | None = None
+    frame: DataFrame,
+    columns: ColumnSettings,
+    logged: bool = False,
+    keep: dict[str, Column] | None = None,
+    origin: Origin | None = None,
 ) -> Ratings:
     """A caller's DataFrame as `Ratings`, with `logged` propensities and the `keep` columns if asked. Lazy."""
-    names = columns.user_col or "user", columns.item_col or "item"
-    rating = column(frame, columns.rating_col or "rating").try_cast("float")
-    selected = {
-        "user": id_column(frame, names[0]),
-        "item": id_column(frame, names[1]),
-        "rating": F.when(F.abs(rating) < float("inf"), rating),
+    origin, keep = origin or Origin(), keep or {}
+    names = _names(columns, logged)
+    parsed = {
+        "user": id_column(frame, names["user"]),
+        "item": id_column(frame, names["item"]),
+        "rating": number_column(frame, names["rating"], origin.decimal),
     }
-    if columns.timestamp_col:
-        selected["time"] = column(frame, columns.timestamp_col).try_cast("double")
+    if "time" in names:
+        time = column(frame, names["time"])
+        parsed["time"] = seconds(time, frame.schema[names["time"]].dataType, origin.date_format)
     if logged:
-        selected["logged"] = column(frame, columns.propensity_col or "propensity").try_cast("float")
-    standard = frame.select(*(value.alias(name) for name, value in (selected | (keep or {})).items()))
-    return Ratings(standard, (frame.schema[names[0]].dataType, frame.schema[names[1]].dataType))
+        parsed["logged"] = number_column(frame, names["logged"], origin.decimal)
+    # A step of its own, so that each value is parsed once however many rules look at it.
+    staged = frame.select(
+        *(value.alias(role) for role, value in parsed.items()),
+        *(column(frame, name).alias(f"raw_{role}") for role, name in names.items()),
+        *(rule.broken.alias(f"broken_{place}") for place, rule in enumerate(origin.rules)),
+        *(value.alias(f"kept_{place}") for place, value in enumerate(keep.values())),
+    )
+    values = {role: F.col(role) for role in parsed}
+    rules = [replace(rule, broken=F.col(f"broken_{place}")) for place, rule in enumerate(origin.rules)]
+    for side in ("user", "item"):
+        rules += id_rules(side, values[side], isinstance(staged.schema[side].dataType, TEXT))
+    rules += rating_rules(values["rating"], columns, origin.number_remedy)
+    if "time" in names:
+        values["time"] = in_seconds(values["time"])
+        rules.append(Rule(values["time"].isNull(), "a timestamp that cannot be read", origin.time_remedy))
+    if logged:
+        rules.append(propensity_rule(values["logged"]))
+    values["rating"] = F.when(first_broken(rules).isNull(), values["rating"])
+    values |= {name: F.col(f"kept_{place}") for place, name in enumerate(keep)}
+    shown = {role: F.col(f"raw_{role}") for role in names}
+    return Ratings(
+        staged.select(*(value.alias(name) for name, value in values.items())),
+        (frame.schema[names["user"]].dataType, frame.schema[names["item"]].dataType),
+        Inspection(staged, rules, shown, origin.from_files, origin.max_bad_share),
+    )
+
+
+def _names(columns: ColumnSettings, logged: bool) -> dict[str, str]:
+    names = {
+        "user": columns.user_col or "user",
+        "item": columns.item_col or "item",
+        "rating": columns.rating_col or "rating",
+    }
+    if len(set(names.values())) < 3:
+        raise InputError(f"The user, item and rating need a column each, not {', '.join(names.values())}.")
+    if columns.timestamp_col:
+        names["time"] = columns.timestamp_col
+    if logged:
+        names["logged"] = columns.propensity_col or "propensity"
+    return names

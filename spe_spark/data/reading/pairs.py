@@ -1,0 +1,103 @@
+"""Reading sources that need no rating: pairs of a user and an item, and tables about one side."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from pyspark.sql import DataFrame, SparkSession
+
+from spe_spark.data.columns import TEXT, column, id_column
+from spe_spark.data.reading import names
+from spe_spark.data.reading.cells import is_number
+from spe_spark.data.reading.opening import explained, open_source
+from spe_spark.data.reading.roles import find_roles, trimmed
+from spe_spark.data.reading.source import Source
+from spe_spark.data.rejects import Inspection
+from spe_spark.data.rules import decodes
+from spe_spark.errors import InputError
+from spe_spark.settings.input import InputSettings, redacted
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    frame: DataFrame
+    user_col: str
+    item_col: str
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: DataFrame
+    id_col: str
+
+
+def read_pairs(spark: SparkSession, path: str, settings: InputSettings) -> Pairs:
+    """All the columns of a source that has users and items. Text is checked in one Spark job."""
+    with explained(path, settings):
+        source = open_source(spark, path, settings, typed=True)
+        frame, ids = _checked(source, path, find_roles(source, settings, ["user", "item"]))
+    return Pairs(frame, ids["user"], ids["item"])
+
+
+def read_table(
+    spark: SparkSession, path: str, settings: InputSettings, side: Literal["user", "item"]
+) -> Table:
+    """All the columns of a source that has ids of one side. Text is checked in one Spark job.
+
+    The settings describe the ratings, so only these carry over: the encoding, the options of the file
+    system, and a column's name if this source has it.
+    """
+    own = InputSettings(
+        encoding=settings.encoding,
+        read_option=[option for option in settings.read_option if option.startswith("fs.")],
+        user_col=settings.user_col,
+        item_col=settings.item_col,
+    )
+    with explained(path, own):
+        source = open_source(spark, path, own, typed=True)
+        frame, ids = _checked(source, path, {side: _id_name(source, side, names.given(settings, side))})
+    return Table(frame, ids[side])
+
+
+def _id_name(source: Source, side: str, given: str | None) -> str:
+    columns = source.columns
+    if source.headerless:
+        return columns[side == "item" and _holds_ratings(source)]
+    found = names.named(columns, given) if given and not given.isdigit() else None
+    # A title stands for the item only where no column is called id.
+    found = found or names.usual(
+        [name for name in columns if not names.plain(name).endswith(("title", "name"))], side
+    )
+    found = found or names.named(columns, "id") or names.usual(columns, side)
+    if not found and len(columns) == 1 and not names.usual(columns, "item" if side == "user" else "user"):
+        found = columns[0]
+    if not found:
+        raise InputError(
+            f"No column was found for the {side}. Call it {side!r} or 'id'. {names.listed(columns)}"
+        )
+    return found
+
+
+def _holds_ratings(source: Source) -> bool:
+    """Whether a file without a header is user, item, rating. A table of items does not repeat its ids."""
+    head = list((source.head or {}).values())
+    if len(head) < 3 or not all(is_number(cell) and len(cell.split(".")[0]) < 4 for cell in head[2]):
+        return False
+    return len(set(head[0])) < len(head[0])
+
+
+def _checked(source: Source, path: str, ids: dict[str, str]) -> tuple[DataFrame, dict[str, str]]:
+    """The source's own columns and the names of its ids. Without a header, ids are named for their side."""
+    frame = trimmed(source, list(ids.values()))
+    shown = {side: id_column(frame, name) for side, name in ids.items()}
+    if source.head is not None:
+        texts = [side for side, name in ids.items() if isinstance(frame.schema[name].dataType, TEXT)]
+        rules = [*source.rules, *(decodes(side, shown[side]) for side in texts)]
+        Inspection(frame, rules, shown, from_files=True).check()
+    notes = ", ".join(f"{side} from {name!r}" for side, name in ids.items())
+    log.info("Reading %s as %s: %s.", redacted(path), source.description, notes)
+    renamed = {name: side for side, name in ids.items() if source.headerless}
+    frame = frame.select(*(column(frame, name).alias(renamed.get(name, name)) for name in source.columns))
+    return frame, {side: renamed.get(name, name) for side, name in ids.items()}

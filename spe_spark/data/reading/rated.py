@@ -1,0 +1,99 @@
+"""Reading ratings."""
+
+import logging
+from dataclasses import replace
+
+from pyspark.sql import SparkSession
+
+from spe_spark.data.columns import TEXT, column
+from spe_spark.data.ratings import Origin, Ratings, standardise
+from spe_spark.data.reading import names, spelling
+from spe_spark.data.reading.cells import SAMPLE_ROWS, is_number
+from spe_spark.data.reading.opening import explained, open_source
+from spe_spark.data.reading.roles import find_roles, text_id_rules, trimmed
+from spe_spark.data.reading.source import Source
+from spe_spark.data.rules import MEND, check_rating_range, not_ratings
+from spe_spark.errors import InputError
+from spe_spark.settings.columns import ColumnSettings
+from spe_spark.settings.input import InputSettings, redacted
+
+log = logging.getLogger(__name__)
+# A scale from -100 to 100 has this many whole values.
+_MOST_STEPS = 201
+
+
+def read_ratings(spark: SparkSession, path: str, settings: InputSettings, logged: bool = False) -> Ratings:
+    """The ratings at `path`, with `logged` propensities if asked. Lazy, apart from a look at the head."""
+    with explained(path, settings):
+        source = open_source(spark, path, settings)
+        found = find_roles(
+            source, settings, ["user", "item", "rating", "timestamp"] + ["propensity"] * logged
+        )
+        _check_ratings(source, found["rating"], settings)
+        origin = _origin(source, found, settings)
+        columns = ColumnSettings(min_rating=settings.min_rating, max_rating=settings.max_rating).model_copy(
+            update={f"{role}_col": name for role, name in found.items()}
+        )
+        frame = trimmed(source, [found["user"], found["item"]])
+        ratings = standardise(frame, columns, logged, origin=origin)
+    notes = [f"{role} from {name!r}" for role, name in found.items()]
+    notes += [f"dates as {origin.date_format}"] if origin.date_format else []
+    log.info("Reading %s as %s: %s.", redacted(path), source.description, ", ".join(notes))
+    return ratings if source.head is None else replace(ratings, id_types=(None, None))
+
+
+def _origin(source: Source, found: dict[str, str], settings: InputSettings) -> Origin:
+    head, layout = source.head or {}, source.layout
+    numbers = head.get(found["rating"], []) + head.get(found.get("propensity", ""), [])
+    remedy = f"{MEND} If a comma is the decimal mark, give --decimal ','."
+    if layout and not layout.multiline:
+        remedy += " If quoted text holds line breaks, give --multiline."
+    return Origin(
+        rules=[
+            *source.rules,
+            *(rule for side in ("user", "item") for rule in text_id_rules(source, side, found[side])),
+        ],
+        from_files=source.from_files,
+        decimal=settings.decimal or spelling.decimal_mark(numbers, layout.delimiter if layout else None),
+        date_format=_date_format(source, found["timestamp"], settings) if "timestamp" in found else None,
+        max_bad_share=settings.max_bad_share,
+        number_remedy=remedy if layout else MEND,
+        time_remedy="Give their pattern with --date-format, or --timestamp-col none to do without times.",
+    )
+
+
+def _date_format(source: Source, name: str, settings: InputSettings) -> str | None:
+    if pattern := settings.date_format:
+        try:
+            # Spark checks a pattern only when it runs.
+            source.frame.sparkSession.sql("select try_to_timestamp('', ?)", [pattern]).collect()
+        except Exception:
+            raise InputError(
+                f"--date-format {pattern!r} is not a Spark pattern such as 'd/M/yyyy H:mm'."
+            ) from None
+        if "%" in pattern:
+            raise InputError("--date-format takes a Spark pattern such as 'd/M/yyyy H:mm', without % signs.")
+        return pattern
+    if source.head is not None:
+        return spelling.date_format(source.head.get(name, []))
+    if isinstance(source.frame.schema[name].dataType, TEXT):
+        rows = source.frame.select(column(source.frame, name)).head(SAMPLE_ROWS)
+        return spelling.date_format([row[0] for row in rows])
+    return None
+
+
+def _check_ratings(source: Source, name: str, settings: InputSettings) -> None:
+    """Refuses a column of ids or times, unless a declared scale vouches for it."""
+    if settings.max_rating is not None:
+        return
+    if names.names_an_id(name):
+        raise not_ratings(f"are called {name!r}", "ids")
+    values = sorted(
+        float(cell.replace(",", ".")) for cell in (source.head or {}).get(name, []) if is_number(cell)
+    )
+    if not values:
+        return
+    # A few wild values are bad rows, not the wrong column.
+    check_rating_range(values[len(values) // 10], values[len(values) // 2], settings)
+    if len(set(values)) > _MOST_STEPS and all(value.is_integer() for value in values):
+        raise not_ratings(f"are {len(set(values)):,} different whole numbers in the first rows", "ids")

@@ -1,0 +1,67 @@
+"""Which of a source's columns play which role, and the rules for ids that came from text."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spe_spark.data.columns import column, quoted
+from spe_spark.data.reading import names
+from spe_spark.data.reading.cells import mostly_numbers
+from spe_spark.data.reading.source import Source
+from spe_spark.data.reading.spelling import look_like_times
+from spe_spark.data.rejects import Rule
+from spe_spark.data.rules import MEND
+from spe_spark.errors import InputError
+from spe_spark.settings.input import InputSettings
+
+_POSITIONS = {"user": 1, "item": 2, "rating": 3, "timestamp": 4}
+_NULLS = ["NULL", "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "-"]
+
+
+def find_roles(source: Source, settings: InputSettings, roles: Sequence[str]) -> dict[str, str]:
+    """By name, or without a header by position: user, item, rating, timestamp."""
+    if not source.headerless:
+        return names.find(source.columns, settings, roles)
+    assert source.head is not None
+    taken = {names.named(source.columns, name) for role in roles if (name := names.given(settings, role))}
+    places = {}
+    for role in roles:
+        name = f"column{_POSITIONS.get(role)}"
+        free = name in source.head and name not in taken and not names.given(settings, role)
+        if free and (role != "timestamp" or look_like_times(source.head[name])):
+            places[f"{role}_col"] = name
+    try:
+        return names.find(source.columns, settings.model_copy(update=places), roles)
+    except InputError as error:
+        advice = "Give positions counted from 1, or check --header and --delimiter."
+        raise InputError(f"{error} It was taken for {source.description}. {advice}") from None
+
+
+def trimmed(source: Source, ids: Sequence[str]) -> DataFrame:
+    """The source's frame without the spaces that quotes kept round its ids."""
+    frame = source.frame
+    if source.layout is None:
+        return frame
+    return frame.select(
+        *(
+            F.btrim(column(frame, name), F.lit(" \xa0")).alias(name) if name in ids else column(frame, name)
+            for name in frame.columns
+        )
+    )
+
+
+def text_id_rules(source: Source, side: str, name: str) -> list[Rule]:
+    """What exports leave among numeric ids. Among ids that are words, NA may be a real one."""
+    if source.head is None or source.frame.schema[name].dataType != T.StringType():
+        return []
+    value, numeric = F.col(quoted(name)), mostly_numbers(source.head.get(name, []))
+    return [
+        Rule(
+            value.contains("E+") & value.rlike(r"^\d([.,]\d+)?E\+\d+$"),
+            f"a {side} id that a spreadsheet has rounded",
+            "Export the ids again as text.",
+        ),
+        Rule(value.isin("\\N", *(_NULLS if numeric else [])), f"no {side} id", MEND),
+    ]

@@ -1,0 +1,95 @@
+"""Dividing ratings into training, validation and test. A pair's ratings always stay together."""
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spe_spark.data.times import in_seconds, seconds
+from spe_spark.errors import InputError
+from spe_spark.settings.split import SplitSettings
+
+TRAINING, VALIDATION, TEST = 0, 1, 2
+_STEPS = 2**32
+
+
+def split(frame: DataFrame, settings: SplitSettings, seed: int) -> DataFrame:
+    """A `Ratings.frame` with a tinyint `part`. Bad rows pass through, and move no other row.
+
+    The random split is lazy and shuffles nothing. Splits by time shuffle once and date a pair by its
+    latest rating; `time` also starts a Spark job to find its moments.
+    """
+    draw = F.xxhash64(F.lit(seed).cast("long"), F.col("user").cast("string"), F.col("item").cast("string"))
+    if settings.split == "random":
+        share = F.pmod(draw, F.lit(_STEPS)) / _STEPS
+        held_out = settings.test_share + settings.validation_share
+        return _with_part(frame, share < settings.test_share, share < held_out)
+    if "time" not in frame.columns:
+        raise InputError(
+            f"The split {settings.split} needs timestamps. Name their column with --timestamp-col."
+        )
+    time = F.when(F.col("rating").isNotNull(), F.col("time"))
+    if settings.split == "time":
+        latest = F.max(time).over(Window.partitionBy("user", "item"))
+        validation_from, test_from = _moments(frame, settings)
+        return _with_part(frame, latest >= test_from, latest >= validation_from)
+    return _last(frame, time, draw, settings.last_n)
+
+
+def _with_part(frame: DataFrame, test: Column, held_out: Column) -> DataFrame:
+    return frame.withColumn(
+        "part", F.when(test, TEST).when(held_out, VALIDATION).otherwise(TRAINING).cast("tinyint")
+    )
+
+
+def _last(frame: DataFrame, time: Column, draw: Column, count: int) -> DataFrame:
+    """Each user keeps at least the oldest item for training. Ties in time are broken by the seed."""
+    dated = frame.repartition("user").withColumn(
+        "_latest", F.max(time).over(Window.partitionBy("user", "item"))
+    )
+    user = Window.partitionBy("user")
+    place = F.dense_rank().over(user.orderBy(F.desc_nulls_last("_latest"), draw, "item"))
+    ranked = dated.withColumn("_place", F.when(F.col("_latest").isNotNull(), place))
+    place = F.when(F.col("_place") < F.max("_place").over(user), F.col("_place"))
+    return _with_part(ranked, place <= count, place <= 2 * count).drop("_latest", "_place")
+
+
+def _moments(frame: DataFrame, settings: SplitSettings) -> tuple[float, float]:
+    """When validation and the test start. A part without a start is empty."""
+    if not (settings.validation_from or settings.test_from):
+        return _moments_from_shares(frame, settings)
+    test_from = _moment(frame, settings.test_from) if settings.test_from else float("inf")
+    validation_from = _moment(frame, settings.validation_from) if settings.validation_from else test_from
+    if validation_from > test_from:
+        raise InputError("Validation starts after the test. Swap --validation-from and --test-from.")
+    return validation_from, test_from
+
+
+def _moment(frame: DataFrame, text: str) -> float:
+    moment = (
+        frame.sparkSession.range(1).select(in_seconds(seconds(F.lit(text), T.StringType()))).head(1)[0][0]
+    )
+    # Four digits are a year to the person who typed them.
+    if moment is None or len(text) == 4:
+        raise InputError(f"{text!r} is not a moment. Write it as 2024-05-31 or 2024-05-31T18:00:00Z.")
+    return moment
+
+
+def _moments_from_shares(frame: DataFrame, settings: SplitSettings) -> tuple[float, float]:
+    """From a histogram of the times, since a sketch of quantiles would depend on the partitioning."""
+    dated = frame.where(F.col("rating").isNotNull() & (F.col("time") > float("-inf")))
+    low, high = dated.agg(F.min("time"), F.max("time")).head(1)[0]
+    if low == high:
+        raise InputError("The ratings do not differ in time, so time cannot split them. Use --split random.")
+    step = F.floor((F.col("time") - low) / (high - low) * 100_000)
+    steps = sorted(dated.groupBy(step).agg(F.min("time"), F.count("*")).collect(), reverse=True)
+    total = sum(count for _, _, count in steps)
+
+    def start(share: float) -> float:
+        moment, later = float("inf"), 0
+        for _, first, count in steps[:-1]:
+            if later >= round(share * total):
+                break
+            moment, later = first, later + count
+        return moment
+
+    return start(settings.validation_share + settings.test_share), start(settings.test_share)

@@ -1,0 +1,58 @@
+"""Finding input files and reading their first bytes, without a Spark job where there is a JVM to ask."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import SparkSession
+
+from spe_spark.runtime.session import is_connect
+
+# Hadoop's local checksums would reject a file that Spark wrote and a person then edited.
+WITHOUT_LOCAL_CHECKSUMS = {
+    "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+    "fs.file.impl.disable.cache": "true",
+}
+
+
+def _literal(path: str) -> str:
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
+class Heads:
+    def __init__(self, spark: SparkSession, options: Mapping[str, str]) -> None:
+        self._spark = spark
+        self._options = WITHOUT_LOCAL_CHECKSUMS | dict(options)
+        self._jvm: Any = None if is_connect(spark) else spark._jvm
+        if self._jvm is not None:
+            self._path = self._jvm.org.apache.hadoop.fs.Path
+            self._configuration = spark._jsparkSession.sessionState().newHadoopConf()
+            for key, value in self._options.items():
+                self._configuration.set(key, value)
+
+    def matches(self, pattern: str) -> list[str]:
+        """What a path or glob names, in the form that Spark's readers take. A literal match comes first."""
+        if self._jvm is None:
+            return [pattern]
+        location = self._path(pattern)
+        system = location.getFileSystem(self._configuration)
+        if system.exists(location):
+            return [_literal(pattern)]
+        return [_literal(status.getPath().toString()) for status in system.globStatus(location) or []]
+
+    def read(self, uri: str, size: int) -> bytes:
+        """Up to `size` bytes from the start of a file, decompressed. `uri` is from `inputFiles`."""
+        if self._jvm is None:
+            lines = self._spark.read.options(**self._options).text(_literal(unquote(uri)), lineSep="\n")
+            rows = lines.selectExpr(f"substring(cast(value as binary), 1, {size})").head(size // 4)
+            return b"\n".join(row[0] for row in rows)[:size]
+        location = self._path(self._jvm.java.net.URI(uri))
+        codecs = self._jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(self._configuration)
+        codec = codecs.getCodec(location)
+        stream = location.getFileSystem(self._configuration).open(location)
+        try:
+            stream = stream if codec is None else codec.createInputStream(stream)
+            return bytes(stream.readNBytes(size))
+        finally:
+            stream.close()

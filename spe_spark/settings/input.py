@@ -1,0 +1,59 @@
+"""How a source of ratings is read. Whatever is left unset is worked out from the source."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_serializer, model_validator
+
+from spe_spark.settings.columns import ColumnSettings
+
+# Options that say what to read and cannot hold a credential. Any other might.
+_PUBLIC_OPTIONS = {"dbtable", "driver", "quote", "escape", "comment", "multiline", "pathglobfilter"}
+
+
+def redacted(text: str) -> str:
+    """`text` without the parts of its URLs that can hold credentials."""
+    text = re.sub(r"(jdbc:\w+:)\S+", r"\1***", text)
+    text = re.sub(r"(?<=://)[^\s/:]*:\S*@", "***@", text)
+    return re.sub(r"(://[^\s?]*\?)\S*=\S*", r"\1***", text)
+
+
+class InputSettings(ColumnSettings):
+    format: str | None = None
+    """`csv`, `json`, `parquet`, `orc`, `table`, `jdbc` or any Spark source. Default: from the content."""
+    read_option: list[str] = Field(default_factory=list, repr=False)
+    """An option for Spark's reader, as key=value. May be repeated."""
+    delimiter: str | None = Field(None, min_length=1)
+    """What separates values in text: any characters, `tab`, or `space` for runs of blanks."""
+    header: bool | None = None
+    """Whether delimited text has a row of column names. Default: from the first rows."""
+    multiline: bool | None = None
+    """Whether quoted values may hold line breaks. Each file is then read by one task."""
+    encoding: str = "utf-8"
+    """The encoding of text files: UTF-8, UTF-16, UTF-32 or a one-byte encoding such as cp1252."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark in text. Default: either, unless a comma could be marking thousands."""
+    date_format: str | None = Field(None, min_length=1)
+    """How timestamps are spelled, as a Spark pattern such as `d/M/yyyy H:mm`."""
+    max_bad_share: float = Field(0.0, ge=0, lt=1)
+    """Set aside rows that break a rule, up to this share of all rows. 0: any bad row stops the job."""
+
+    @model_validator(mode="after")
+    def _options_are_pairs(self) -> Self:
+        for place, option in enumerate(self.read_option, 1):
+            if "=" not in option[1:]:
+                raise ValueError(f"Read option number {place} is not of the form key=value.")
+        return self
+
+    @field_serializer("read_option", when_used="json")
+    def _without_secrets(self, _: list[str]) -> list[str]:
+        return [f"{key}={'***' if value in self.secrets else value}" for key, value in self.options.items()]
+
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(option.split("=", 1) for option in self.read_option)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The values of read options that must not be shown."""
+        return [value for key, value in self.options.items() if value and key.lower() not in _PUBLIC_OPTIONS]
