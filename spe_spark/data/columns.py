@@ -55,8 +55,9 @@ def number_column(frame: DataFrame, name: str, decimal: str | None = None) -> Co
         raise InputError(
             f"The column {name!r} holds {kind.simpleString()}, not numbers. Name another column."
         )
+    # Java reads 4d and 4f as numbers. Letters sort after the digits, the point and the blank.
+    number = F.when(F.substring(value, -1, 1) > "9", None)
     if decimal != ".":
         comma = value.contains(",") if decimal else value.contains(",") & ~value.rlike(THOUSANDS)
-        value = F.when(comma, F.translate(value, ",", ".")).otherwise(value)
-    # Java reads 4d and 4f as numbers. Letters sort after the digits, the point and the blank.
-    return F.when(F.substring(value, -1, 1) <= "9", value.try_cast("float"))
+        number = number.when(comma, F.translate(value, ",", ".").try_cast("float"))
+    return number.otherwise(value.try_cast("float"))

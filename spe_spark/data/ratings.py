@@ -55,6 +55,7 @@ class Origin:
     decimal: str | None = None
     date_format: str | None = None
     max_bad_share: float | None = None
+    advice: str = ""
     number_remedy: str = MEND
     time_remedy: str = "Mend those rows, or cast the column to a timestamp."
 
@@ -102,7 +103,7 @@ def standardise(
     return Ratings(
         staged.select(*(value.alias(name) for name, value in values.items())),
         (frame.schema[names["user"]].dataType, frame.schema[names["item"]].dataType),
-        Inspection(staged, rules, shown, origin.from_files, origin.max_bad_share),
+        Inspection(staged, rules, shown, origin.from_files, origin.max_bad_share, origin.advice),
     )
 
 

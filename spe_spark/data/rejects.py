@@ -41,6 +41,7 @@ class Inspection:
     shown: dict[str, Column]
     from_files: bool = False
     max_bad_share: float | None = None
+    advice: str = ""
 
     def _judged(self) -> DataFrame:
         file = F.input_file_name() if self.from_files else F.lit("")
@@ -74,6 +75,8 @@ class Inspection:
             place = f" in {redacted(unquote(row['file']))}" if row["file"] else ""
             cells = ", ".join(f"{name}={row[name] or ''!r}" for name in self.shown)
             lines.append(f"{count:,} with {rule.reason}, such as ({cells}){place}. {rule.remedy}")
+        if self.advice:
+            lines.append(self.advice)
         if optional and bad < total:
             lines.append(
                 f"They are {bad / total:.3g} of the rows; to set them aside, give --max-bad-share above that."

@@ -24,10 +24,10 @@ def decodes(side: str, value: Column) -> Rule:
 
 def id_rules(side: str, value: Column, text: bool) -> list[Rule]:
     if not text:
-        return [Rule(value.isNull(), f"a {side} id that is missing or not an exact whole number", MEND)]
+        return [Rule(value.isNull(), f"a missing or inexact {side} id", MEND)]
     return [
-        Rule(value.isNull() | (F.btrim(value, F.lit(" \t\r\n\xa0")) == ""), f"no {side} id", MEND),
-        Rule(F.octet_length(value) > MAX_ID_BYTES, f"a {side} id over {MAX_ID_BYTES} bytes long", MEND),
+        Rule(value.isNull() | ((value < "!") & ~value.rlike(r"\S")), f"no {side} id", MEND),
+        Rule(F.octet_length(value) > MAX_ID_BYTES, f"over {MAX_ID_BYTES} bytes in the {side} id", MEND),
         decodes(side, value),
     ]
 

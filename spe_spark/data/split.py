@@ -1,5 +1,7 @@
 """Dividing ratings into training, validation and test. A pair's ratings always stay together."""
 
+from datetime import UTC, datetime
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -16,7 +18,7 @@ def split(frame: DataFrame, settings: SplitSettings, seed: int) -> DataFrame:
     """A `Ratings.frame` with a tinyint `part`. Bad rows pass through, and move no other row.
 
     The random split is lazy and shuffles nothing. Splits by time shuffle once and date a pair by its
-    latest rating; `time` also starts a Spark job to find its moments.
+    latest rating; `time` also starts Spark jobs to find its moments.
     """
     draw = F.xxhash64(F.lit(seed).cast("long"), F.col("user").cast("string"), F.col("item").cast("string"))
     if settings.split == "random":
@@ -55,31 +57,36 @@ def _last(frame: DataFrame, time: Column, draw: Column, count: int) -> DataFrame
 
 def _moments(frame: DataFrame, settings: SplitSettings) -> tuple[float, float]:
     """When validation and the test start. A part without a start is empty."""
+    dated = frame.where(F.col("rating").isNotNull() & (F.col("time") > float("-inf")))
+    span = dated.agg(F.min("time"), F.max("time")).head(1)[0]
+    if span[0] == span[1]:
+        raise InputError("The ratings do not differ in time, so time cannot split them. Use --split random.")
     if not (settings.validation_from or settings.test_from):
-        return _moments_from_shares(frame, settings)
-    test_from = _moment(frame, settings.test_from) if settings.test_from else float("inf")
-    validation_from = _moment(frame, settings.validation_from) if settings.validation_from else test_from
+        return _moments_from_shares(dated, settings, *span)
+    test_from = _moment(frame, settings.test_from, *span) if settings.test_from else float("inf")
+    validation_from = (
+        _moment(frame, settings.validation_from, *span) if settings.validation_from else test_from
+    )
     if validation_from > test_from:
         raise InputError("Validation starts after the test. Swap --validation-from and --test-from.")
     return validation_from, test_from
 
 
-def _moment(frame: DataFrame, text: str) -> float:
-    moment = (
-        frame.sparkSession.range(1).select(in_seconds(seconds(F.lit(text), T.StringType()))).head(1)[0][0]
-    )
-    # Four digits are a year to the person who typed them.
-    if moment is None or len(text) == 4:
+def _moment(frame: DataFrame, text: str, low: float, high: float) -> float:
+    parsed = in_seconds(seconds(F.lit(text), T.StringType()))
+    moment = frame.sparkSession.range(1).select(parsed).head(1)[0][0]
+    if moment is None:
         raise InputError(f"{text!r} is not a moment. Write it as 2024-05-31 or 2024-05-31T18:00:00Z.")
+    if not low < moment <= high:
+        first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}" for time in (low, high))
+        raise InputError(f"{text} does not split the ratings, which run from {first} to {last} UTC.")
     return moment
 
 
-def _moments_from_shares(frame: DataFrame, settings: SplitSettings) -> tuple[float, float]:
+def _moments_from_shares(
+    dated: DataFrame, settings: SplitSettings, low: float, high: float
+) -> tuple[float, float]:
     """From a histogram of the times, since a sketch of quantiles would depend on the partitioning."""
-    dated = frame.where(F.col("rating").isNotNull() & (F.col("time") > float("-inf")))
-    low, high = dated.agg(F.min("time"), F.max("time")).head(1)[0]
-    if low == high:
-        raise InputError("The ratings do not differ in time, so time cannot split them. Use --split random.")
     step = F.floor((F.col("time") - low) / (high - low) * 100_000)
     steps = sorted(dated.groupBy(step).agg(F.min("time"), F.count("*")).collect(), reverse=True)
     total = sum(count for _, _, count in steps)

@@ -41,6 +41,10 @@ class Heads:
             return [_literal(pattern)]
         return [_literal(status.getPath().toString()) for status in system.globStatus(location) or []]
 
+    def holds(self, folder: str, name: str) -> bool:
+        """Whether a folder from `matches` is known to have that entry. Over Connect it never is."""
+        return self._jvm is not None and bool(self.matches(f"{folder}/{name}"))
+
     def read(self, uri: str, size: int) -> bytes:
         """Up to `size` bytes from the start of a file, decompressed. `uri` is from `inputFiles`."""
         if self._jvm is None:
@@ -53,6 +57,10 @@ class Heads:
         stream = location.getFileSystem(self._configuration).open(location)
         try:
             stream = stream if codec is None else codec.createInputStream(stream)
-            return bytes(stream.readNBytes(size))
+            io = self._jvm.org.apache.commons.io
+            # Py4J passes text many times faster than bytes.
+            return io.IOUtils.toString(io.input.BoundedInputStream(stream, size), "ISO-8859-1").encode(
+                "latin-1"
+            )
         finally:
             stream.close()

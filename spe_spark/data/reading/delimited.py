@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from functools import reduce
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from spe_spark.data.columns import quoted
 from spe_spark.data.reading import cells, names
 from spe_spark.data.reading.encoding import Encoding
 from spe_spark.data.reading.layout import Layout, inspect
 from spe_spark.data.reading.listing import Head, Listing
+from spe_spark.data.reading.scans import Scan, scan
 from spe_spark.data.reading.source import Source
 from spe_spark.data.rejects import Rule
 from spe_spark.errors import InputError
@@ -36,12 +36,9 @@ def open_delimited(
     layout = common_layout(heads, settings)
     header = layout.header or [""] * layout.width
     columns = names.distinct([header[0].lstrip("# "), *header[1:]])
-    frame, values = _scan(listing, layout, encoding)
-    above = [*layout.titles, *([layout.header] if layout.header else [])]
-    # Rows are matched by content, so the file can be cut anywhere, and joined files may repeat the header.
-    skipped = reduce(operator.or_, [_equals(values, row) for row in [(), *above]])
-    frame = frame.where(~skipped).select(
-        *(value.alias(name) for name, value in zip([*columns, _SURPLUS], values, strict=True)),
+    rows = scan(listing, layout, encoding, tuned=any("." not in key for key in settings.options))
+    frame = rows.frame.where(_is_data(rows, layout)).select(
+        *(cell.alias(name) for name, cell in zip([*columns, _SURPLUS], rows.cells, strict=True)),
         *(F.col(quoted(name)) for name in listing.partitions),
     )
     head = {
@@ -68,39 +65,15 @@ def common_layout(heads: Sequence[Head], settings: InputSettings) -> Layout:
     return common
 
 
-def _scan(listing: Listing, layout: Layout, encoding: Encoding) -> tuple[DataFrame, list[Column]]:
-    """The files, and their cells with one more than the table has."""
-    by_blanks = layout.delimiter == cells.BLANKS
-    whole_files = layout.multiline or encoding.wide
-    # With a column that is never selected, Spark pads short rows without the cost of an exception.
-    fields = [f"_c{place}" for place in range(2 if by_blanks else layout.width + 2)]
-    reader = listing.reader(
-        text=True,
-        sep="\x1f" if by_blanks else layout.delimiter,
-        quote="" if by_blanks else layout.quote,
-        escape=layout.escape,
-        multiLine=whole_files,
-        encoding=encoding.charset,
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-    )
-    schema = T.StructType([T.StructField(name, T.StringType()) for name in fields + listing.partitions])
-    frame = reader.schema(schema).csv(listing.roots)
-    values = [encoding.restore(F.col(name)) for name in fields[:-1]]
-    if whole_files:
-        # Only the line reader drops a byte-order mark, which also hides a quote behind it.
-        values[0] = F.regexp_replace(values[0], '^\ufeff *(?:"(.*)"$)?', "$1")
-    if by_blanks:
-        words = F.regexp_extract_all(values[0], F.lit(cells.WORD), 0)
-        values = [F.btrim(F.get(words, place), F.lit('"')) for place in range(layout.width + 1)]
-    return frame, values
-
-
-def _equals(values: list[Column], row: cells.Row) -> Column:
-    """Whether a row starts as `row` does. Four cells tell a header from data; a blank row needs them all."""
-    padded = [*row, *[""] * len(values)]
-    pairs = zip(values[:4] if row else values[:64], padded, strict=False)
-    return reduce(operator.and_, [F.coalesce(value, F.lit("")) == cell for value, cell in pairs])
+def _is_data(rows: Scan, layout: Layout) -> Column:
+    """Told by content, so that a file can be split anywhere, and joined files may repeat their header."""
+    above = [*layout.titles, *([layout.header] if layout.header else [])]
+    # Spark would cut each line again for the filter, so most rows are let by on their first characters.
+    plain = rows.start >= "0"
+    for start in sorted({layout.delimiter, *(row[0] for row in above if row[0])}):
+        plain &= ~rows.start.startswith(start)
+    filled = F.btrim(F.regexp_replace(F.concat_ws("\x1f", *rows.cells), "\x1f+", "\x1f"), F.lit("\x1f"))
+    return plain | ~filled.isin("", *("\x1f".join(filter(None, row[: len(rows.cells)])) for row in above))
 
 
 def _rules(columns: list[str], layout: Layout, whole_files: bool, unseen_files: bool) -> list[Rule]:
@@ -111,7 +84,17 @@ def _rules(columns: list[str], layout: Layout, whole_files: bool, unseen_files: 
         repeats = [F.lower(F.col(quoted(name))).isin(lowered).cast("int") for name in columns[:8]]
         other = reduce(operator.add, [F.coalesce(repeat, F.lit(0)) for repeat in repeats]) > 1
         rules.insert(0, Rule(other, "a header that differs from the first file's", _ONE_LAYOUT, fatal=True))
-    return [_swallowed_rows(columns, layout), *rules] if whole_files else rules
+    return [_swallowed_rows(columns, layout) if whole_files else _torn_row(columns), *rules]
+
+
+def _torn_row(columns: list[str]) -> Rule:
+    """The tail of a quoted value whose line break lay beyond the head: a short row that ends in a quote."""
+    row = [F.col(quoted(name)) for name in columns]
+    short = row[-1].isNull() if len(row) > 1 else F.lit(False)
+    torn = short & F.concat_ws("", *row).rlike('^[^"]*"$')
+    return Rule(
+        torn, "the end of a quote that an earlier line opened", "Remove the line break or give --multiline."
+    )
 
 
 def _swallowed_rows(columns: list[str], layout: Layout) -> Rule:

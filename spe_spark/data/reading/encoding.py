@@ -47,10 +47,10 @@ class Encoding:
 
     def decode(self, head: bytes) -> str:
         text = head.decode(self.name, "replace").removeprefix("\ufeff")
-        if "\0" in text[:1000]:
+        if text[:200].count("\0") > 3 or head.startswith(b"\x1f\x8b"):
             raise InputError(
                 f"It is not {self.name} text. For UTF-16 give --encoding utf-16. Save a workbook as CSV, "
-                "unpack an archive, or name the format with --format."
+                "unpack an archive, end a gzip file's name in .gz, or name the format with --format."
             )
         return text
 

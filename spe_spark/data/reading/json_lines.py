@@ -1,6 +1,7 @@
 """JSON Lines: an object a line."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,7 @@ def is_json(heads: Sequence[Head]) -> bool:
 
 def _objects(text: str) -> list[dict[str, Any]]:
     objects = []
-    for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]:
+    for line in re.split(r"[\r\n]+", text)[:SAMPLE_ROWS]:
         # Spark will count the lines that are broken.
         with suppress(ValueError):
             value = json.loads(line, parse_int=str, parse_float=str)

@@ -15,11 +15,15 @@ MAX_TITLE_ROWS = 100
 
 @dataclass(frozen=True)
 class Layout:
-    """`titles` are the rows above the table, and `rows` the first of those in it."""
+    """`titles` are the rows above the table, and `rows` the first of those in it.
+
+    `quoted` says that there are more quotes than a header alone would have.
+    """
 
     delimiter: str
     quote: str
     escape: str
+    quoted: bool
     multiline: bool
     titles: tuple[Row, ...]
     header: Row | None
@@ -35,6 +39,11 @@ class Layout:
             parts.append("line breaks allowed in quotes")
         return ", ".join(parts)
 
+    @property
+    def advice(self) -> str:
+        """What to try when rows are broken."""
+        return "" if self.multiline else "If quoted text holds line breaks, give --multiline."
+
     def merged(self, other: "Layout") -> "Layout | None":
         """The layout of this file and another, or None if they differ. Later files may lack the header."""
         if (self.delimiter, self.width) != (other.delimiter, other.width):
@@ -45,6 +54,7 @@ class Layout:
         return replace(
             self,
             escape=other.escape if self.escape == self.quote else self.escape,
+            quoted=self.quoted or other.quoted,
             multiline=self.multiline or other.multiline,
             titles=tuple(dict.fromkeys(self.titles + other.titles + respelled)),
             rows=self.rows + other.rows[:100],
@@ -82,10 +92,41 @@ def inspect(text: str, whole: bool, settings: InputSettings) -> Layout | None:
     header = rows[start] if has_header else None
     body = tuple(row for row in rows[start + has_header :] if row != header)
     width = len(header) if header else cells.usual_width(body)
+    if settings.header is None and not header:
+        _check_headerless(body, width, delimiter)
     multiline = settings.multiline
     if multiline is None:
         multiline = breaks or (not whole and delimiter not in (cells.BLANKS, "::") and _has_prose(body))
-    return Layout(delimiter, quote, escape, multiline, tuple(rows[:start]), header, width, body)
+    quoted = text.count(quote) > 2 * width
+    return Layout(delimiter, quote, escape, quoted, multiline, tuple(rows[:start]), header, width, body)
+
+
+def _check_headerless(rows: tuple[Row, ...], width: int, delimiter: str) -> None:
+    """Refuses the two layouts that would pass for rows of ratings and give wrong ones."""
+    numbered = rows[0] == tuple(map(str, range(width)))
+    # User 0 may well have given item 1 a 2, unless the other ids are words.
+    if (
+        numbered
+        and width > 2
+        and (
+            width > 3
+            or not all(mostly_numbers(row[place] for row in rows[:100] if len(row) > 1) for place in (0, 1))
+        )
+    ):
+        raise InputError(
+            "The first row counts from 0, as pandas names columns. Give --header or --no-header."
+        )
+    fractions = [row[3] for row in rows if len(row) == 4]
+    if (
+        delimiter == ","
+        and width == 4
+        and 3 in map(len, rows)
+        and all(cell.isdigit() and len(cell) < 3 for cell in fractions)
+    ):
+        raise InputError(
+            "Rows have 3 or 4 values, as if commas also marked decimals. Write ratings with a point, "
+            "or give --no-header to confirm that the fourth value is a column."
+        )
 
 
 def _has_prose(rows: tuple[Row, ...]) -> bool:

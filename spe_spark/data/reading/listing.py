@@ -52,6 +52,11 @@ class Listing:
 
     def format(self) -> str:
         """From the content of the first file that has any. `text` is delimited text or JSON."""
+        for marker, kind in (("_delta_log", "delta"), (".hoodie", "hudi")):
+            if self._heads.holds(self.roots[0], marker):
+                raise InputError(
+                    f"It is a {kind} table, whose files keep deleted rows. Give --format {kind}."
+                )
         for file in self.files[:MAX_INSPECTED]:
             if start := self._heads.read(file, 4):
                 binary = {b"PAR1": "parquet", b"PARE": "parquet", b"Obj\x01": "avro"}.get(start)

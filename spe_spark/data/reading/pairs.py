@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from spe_spark.data.columns import TEXT, column, id_column
 from spe_spark.data.reading import names
 from spe_spark.data.reading.cells import is_number
 from spe_spark.data.reading.opening import explained, open_source
-from spe_spark.data.reading.roles import find_roles, trimmed
+from spe_spark.data.reading.roles import find_roles, with_clean_ids
 from spe_spark.data.reading.source import Source
 from spe_spark.data.rejects import Inspection
 from spe_spark.data.rules import decodes
@@ -90,7 +91,7 @@ def _holds_ratings(source: Source) -> bool:
 
 def _checked(source: Source, path: str, ids: dict[str, str]) -> tuple[DataFrame, dict[str, str]]:
     """The source's own columns and the names of its ids. Without a header, ids are named for their side."""
-    frame = trimmed(source, list(ids.values()))
+    frame = with_clean_ids(source, list(ids.values()))
     shown = {side: id_column(frame, name) for side, name in ids.items()}
     if source.head is not None:
         texts = [side for side, name in ids.items() if isinstance(frame.schema[name].dataType, TEXT)]
@@ -99,5 +100,8 @@ def _checked(source: Source, path: str, ids: dict[str, str]) -> tuple[DataFrame,
     notes = ", ".join(f"{side} from {name!r}" for side, name in ids.items())
     log.info("Reading %s as %s: %s.", redacted(path), source.description, notes)
     renamed = {name: side for side, name in ids.items() if source.headerless}
-    frame = frame.select(*(column(frame, name).alias(renamed.get(name, name)) for name in source.columns))
+    values = {renamed.get(name, name): column(frame, name) for name in source.columns}
+    if source.layout:
+        values = {name: F.nullif(value, F.lit("")) for name, value in values.items()}
+    frame = frame.select(*(value.alias(name) for name, value in values.items()))
     return frame, {side: renamed.get(name, name) for side, name in ids.items()}

@@ -10,7 +10,7 @@ from spe_spark.data.ratings import Origin, Ratings, standardise
 from spe_spark.data.reading import names, spelling
 from spe_spark.data.reading.cells import SAMPLE_ROWS, is_number
 from spe_spark.data.reading.opening import explained, open_source
-from spe_spark.data.reading.roles import find_roles, text_id_rules, trimmed
+from spe_spark.data.reading.roles import find_roles, text_id_rules, with_clean_ids
 from spe_spark.data.reading.source import Source
 from spe_spark.data.rules import MEND, check_rating_range, not_ratings
 from spe_spark.errors import InputError
@@ -34,7 +34,7 @@ def read_ratings(spark: SparkSession, path: str, settings: InputSettings, logged
         columns = ColumnSettings(min_rating=settings.min_rating, max_rating=settings.max_rating).model_copy(
             update={f"{role}_col": name for role, name in found.items()}
         )
-        frame = trimmed(source, [found["user"], found["item"]])
+        frame = with_clean_ids(source, [found["user"], found["item"]])
         ratings = standardise(frame, columns, logged, origin=origin)
     notes = [f"{role} from {name!r}" for role, name in found.items()]
     notes += [f"dates as {origin.date_format}"] if origin.date_format else []
@@ -46,8 +46,6 @@ def _origin(source: Source, found: dict[str, str], settings: InputSettings) -> O
     head, layout = source.head or {}, source.layout
     numbers = head.get(found["rating"], []) + head.get(found.get("propensity", ""), [])
     remedy = f"{MEND} If a comma is the decimal mark, give --decimal ','."
-    if layout and not layout.multiline:
-        remedy += " If quoted text holds line breaks, give --multiline."
     return Origin(
         rules=[
             *source.rules,
@@ -57,6 +55,7 @@ def _origin(source: Source, found: dict[str, str], settings: InputSettings) -> O
         decimal=settings.decimal or spelling.decimal_mark(numbers, layout.delimiter if layout else None),
         date_format=_date_format(source, found["timestamp"], settings) if "timestamp" in found else None,
         max_bad_share=settings.max_bad_share,
+        advice=layout.advice if layout else "",
         number_remedy=remedy if layout else MEND,
         time_remedy="Give their pattern with --date-format, or --timestamp-col none to do without times.",
     )

@@ -1,5 +1,6 @@
 """Which of a source's columns play which role, and the rules for ids that came from text."""
 
+import re
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
@@ -17,6 +18,7 @@ from spe_spark.errors import InputError
 from spe_spark.settings.input import InputSettings
 
 _POSITIONS = {"user": 1, "item": 2, "rating": 3, "timestamp": 4}
+_WHOLE_FLOAT = r"^(-?\d{1,15})[.,]0+$"
 _NULLS = ["NULL", "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>", "-"]
 
 
@@ -39,17 +41,19 @@ def find_roles(source: Source, settings: InputSettings, roles: Sequence[str]) ->
         raise InputError(f"{error} It was taken for {source.description}. {advice}") from None
 
 
-def trimmed(source: Source, ids: Sequence[str]) -> DataFrame:
-    """The source's frame without the spaces that quotes kept round its ids."""
-    frame = source.frame
-    if source.layout is None:
-        return frame
-    return frame.select(
-        *(
-            F.btrim(column(frame, name), F.lit(" \xa0")).alias(name) if name in ids else column(frame, name)
-            for name in frame.columns
-        )
-    )
+def with_clean_ids(source: Source, ids: Sequence[str]) -> DataFrame:
+    """The source's frame without what exports add to ids in text: hard spaces, or a point and a zero."""
+    cleaned = {}
+    for name in ids:
+        if source.head is None or source.frame.schema[name].dataType != T.StringType():
+            continue
+        value, seen = column(source.frame, name), [cell for cell in source.head.get(name, []) if cell]
+        if seen and all(re.fullmatch(_WHOLE_FLOAT, cell) for cell in seen):
+            cleaned[name] = F.regexp_replace(value, _WHOLE_FLOAT, "$1")
+        else:
+            # Trimming a set of characters is slow, so it is kept for the ids that need it.
+            cleaned[name] = F.when(value.contains("\xa0"), F.btrim(value, F.lit(" \xa0"))).otherwise(value)
+    return source.frame.withColumns(cleaned) if cleaned else source.frame
 
 
 def text_id_rules(source: Source, side: str, name: str) -> list[Rule]:
@@ -60,7 +64,7 @@ def text_id_rules(source: Source, side: str, name: str) -> list[Rule]:
     return [
         Rule(
             value.contains("E+") & value.rlike(r"^\d([.,]\d+)?E\+\d+$"),
-            f"a {side} id that a spreadsheet has rounded",
+            f"the {side} id rounded by a spreadsheet",
             "Export the ids again as text.",
         ),
         Rule(value.isin("\\N", *(_NULLS if numeric else [])), f"no {side} id", MEND),

@@ -18,6 +18,7 @@ _DATES = {
     r"[a-z]{3,} \d\d?,? \d{4}": "[MMMM][MMM] d[,] yyyy",
 }
 _EITHER_WAY = re.compile(r"(\d\d?)([/-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_SECONDS = r"(0|\d{9,19}|\d{1,3}(\W\d{3}){2,})([.,]\d+)?$"
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 
 
@@ -58,8 +59,6 @@ def date_format(values: Sequence[str]) -> str | None:
 
 def look_like_times(values: Sequence[str]) -> bool:
     """Whether most of a column without a name is dates, or seconds since 1973 with zero for unknown."""
-    date = "|".join(
-        [r"\d{4}-\d\d?-\d\d?", _EITHER_WAY.pattern, *_DATES, _COMPACT + "$", r"(0|\d{9,19})(\.\d+)?$"]
-    )
+    date = "|".join([r"\d{4}-\d\d?-\d\d?", _EITHER_WAY.pattern, *_DATES, _COMPACT + "$", _SECONDS])
     found = [bool(re.match(date, value, re.IGNORECASE)) for value in values if value]
     return sum(found) > 0.9 * len(found)
