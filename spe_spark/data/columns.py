@@ -55,9 +55,15 @@ def number_column(frame: DataFrame, name: str, decimal: str | None = None) -> Co
         raise InputError(
             f"The column {name!r} holds {kind.simpleString()}, not numbers. Name another column."
         )
-    # Java reads 4d and 4f as numbers. Letters sort after the digits, the point and the blank.
-    number = F.when(F.substring(value, -1, 1) > "9", None)
-    if decimal != ".":
-        comma = value.contains(",") if decimal else value.contains(",") & ~value.rlike(THOUSANDS)
-        number = number.when(comma, F.translate(value, ",", ".").try_cast("float"))
-    return number.otherwise(value.try_cast("float"))
+    pointed = F.translate(value, ",", ".")
+    if decimal == ",":
+        number = F.when(value.contains(","), pointed).otherwise(value).try_cast("float")
+    elif decimal == ".":
+        number = value.try_cast("float")
+    else:
+        number = F.coalesce(
+            value.try_cast("float"), F.when(~value.rlike(THOUSANDS), pointed.try_cast("float"))
+        )
+    # Java reads 4d and 4f as numbers.
+    suffixed = value.endswith("d") | value.endswith("f") | value.endswith("D") | value.endswith("F")
+    return F.when(~suffixed, number)

@@ -34,6 +34,8 @@ def layout(text, whole=True, **flags):
         ("who,what,how\n1,2,3\n", ",", ("who", "what", "how"), ("1", "2", "3")),
         ("My ratings, 2024\n\nuser|item|rating\n1|2|3\n", "|", HEADER, ("1", "2", "3")),
         ("Export;;\n;;\nuser;item;rating\n1;2;3\n", ";", HEADER, ("1", "2", "3")),
+        ("Year,2023,2024\nuser,item,rating\n1,2,3\n", ",", HEADER, ("1", "2", "3")),
+        ("ann,dune,5\nuser,item,4\n", ",", None, ("ann", "dune", "5")),
         ("sep=;\nuser;item;rating\n1;2;3\n", ";", HEADER, ("1", "2", "3")),
         ("# by user, item\nuser,item,rating\n1,2,3\n", ",", HEADER, ("1", "2", "3")),
         ("# made today\n1\t2\t3\n", "\t", None, ("1", "2", "3")),

@@ -133,3 +133,8 @@ def test_a_side_table_takes_only_the_flags_that_suit_it(spark, tmp_path, content
     flags = InputSettings(format="parquet", delimiter=";", header=True, encoding="latin-1", item_col="wine")
     table = read_table(spark, write(tmp_path, t=content), flags, "item")
     assert [row[table.id_col] for row in table.frame.collect()] == ids
+
+
+def test_a_table_that_could_be_ratings_is_refused(spark, tmp_path):
+    with pytest.raises(InputError, match="Add a header"):
+        read_table(spark, write(tmp_path, t="1,8,4\n2,9,5\n"), InputSettings(), "item")

@@ -38,11 +38,11 @@ SAME = {
     "blanks": "Export\n User  ISBN Score\n" + BODY.replace(",", "   "),
     "spreadsheet": "\ufeffMy ratings;;\r\n;;\r\nUser-ID;Movie ID;Stars\r\n"
     + BODY.replace(",", ";").replace(".", ",").replace("\n", "\r\n\r\n"),
-    "padded and joined": f'{HEADER} 007 ,\té, 4.5\n  \n{HEADER}7\xa0,{BIG},0,\n" 8 ",b,-1',
+    "padded and joined": f'{HEADER} 007 ,\té, 4.5\n \t \n{HEADER}7\xa0,{BIG},0,\n" 8 ",b,-1',
     "reviews": f'\ufeff"score",note,item.id,user id\n4.5,"a, ""b""\nc",é,007\n0,,{BIG},7\n-1,5" disk,b,8\n',
     "backslashes": f'note,{HEADER}"a \\"b\\", c",007,é,4.5\n,7,{BIG},0\n,8,b,-1\n',
     "stray quote": f'user,item,rating,note\n007,é,4.5,"so\n7,{BIG},0,x\n8,b,-1,y\n',
-    "bad bytes elsewhere": f"user,item,rating,note\n{BODY[:-1]},".encode() + b"\xe9\n",
+    "bad bytes elsewhere": b"Donn\xe9es\n" + f"user,item,rating,note\n{BODY[:-1]},".encode() + b"\xe9\n",
     "json": f'{{"user":"007","item":"é","rating":4.5}}\n\n{{"rating":0,"user":7,"item":{BIG}}}\n'
     '{"user":8,"item":"b","rating":"-1"}',
 }

@@ -70,9 +70,10 @@ def _is_data(rows: Scan, layout: Layout) -> Column:
     above = [*layout.titles, *([layout.header] if layout.header else [])]
     # Spark would cut each line again for the filter, so most rows are let by on their first characters.
     plain = rows.start >= "0"
-    for start in sorted({layout.delimiter, *(row[0] for row in above if row[0])}):
+    for start in sorted({layout.delimiter, *(row[0].split("\ufffd")[0] for row in above if row[0])}):
         plain &= ~rows.start.startswith(start)
-    filled = F.btrim(F.regexp_replace(F.concat_ws("\x1f", *rows.cells), "\x1f+", "\x1f"), F.lit("\x1f"))
+    joined = F.make_valid_utf8(F.concat_ws("\x1f", *rows.cells))
+    filled = F.btrim(F.regexp_replace(joined, "\t*\x1f[\t\x1f]*", "\x1f"), F.lit("\t\x1f"))
     return plain | ~filled.isin("", *("\x1f".join(filter(None, row[: len(rows.cells)])) for row in above))
 
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from spe_spark.data.columns import TEXT, column, id_column
 from spe_spark.data.reading import names
-from spe_spark.data.reading.cells import is_number
+from spe_spark.data.reading.cells import is_number, mostly_numbers
 from spe_spark.data.reading.opening import explained, open_source
 from spe_spark.data.reading.roles import find_roles, with_clean_ids
 from spe_spark.data.reading.source import Source
@@ -86,7 +86,13 @@ def _holds_ratings(source: Source) -> bool:
     head = list((source.head or {}).values())
     if len(head) < 3 or not all(is_number(cell) and len(cell.split(".")[0]) < 4 for cell in head[2]):
         return False
-    return len(set(head[0])) < len(head[0])
+    if len(set(head[0])) < len(head[0]):
+        return True
+    if len(head) < 5 and mostly_numbers(head[1]):
+        raise InputError(
+            "It could be ratings or a table of items. Add a header that names the column 'item'."
+        )
+    return False
 
 
 def _checked(source: Source, path: str, ids: dict[str, str]) -> tuple[DataFrame, dict[str, str]]:

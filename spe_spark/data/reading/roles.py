@@ -24,8 +24,18 @@ _NULLS = ["NULL", "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA
 
 def find_roles(source: Source, settings: InputSettings, roles: Sequence[str]) -> dict[str, str]:
     """By name, or without a header by position: user, item, rating, timestamp."""
-    if not source.headerless:
+    if source.layout is None:
         return names.find(source.columns, settings, roles)
+    try:
+        return names.find(
+            source.columns, _positioned(source, settings, roles) if source.headerless else settings, roles
+        )
+    except InputError as error:
+        advice = "if that is wrong, give --delimiter, --header or --no-header"
+        raise InputError(f"{error} It was taken for {source.description}; {advice}.") from None
+
+
+def _positioned(source: Source, settings: InputSettings, roles: Sequence[str]) -> InputSettings:
     assert source.head is not None
     taken = {names.named(source.columns, name) for role in roles if (name := names.given(settings, role))}
     places = {}
@@ -34,15 +44,11 @@ def find_roles(source: Source, settings: InputSettings, roles: Sequence[str]) ->
         free = name in source.head and name not in taken and not names.given(settings, role)
         if free and (role != "timestamp" or look_like_times(source.head[name])):
             places[f"{role}_col"] = name
-    try:
-        return names.find(source.columns, settings.model_copy(update=places), roles)
-    except InputError as error:
-        advice = "Give positions counted from 1, or check --header and --delimiter."
-        raise InputError(f"{error} It was taken for {source.description}. {advice}") from None
+    return settings.model_copy(update=places)
 
 
 def with_clean_ids(source: Source, ids: Sequence[str]) -> DataFrame:
-    """The source's frame without what exports add to ids in text: hard spaces, or a point and a zero."""
+    """The source's frame without what exports add to ids in text: padding, or a point and a zero."""
     cleaned = {}
     for name in ids:
         if source.head is None or source.frame.schema[name].dataType != T.StringType():
@@ -52,7 +58,9 @@ def with_clean_ids(source: Source, ids: Sequence[str]) -> DataFrame:
             cleaned[name] = F.regexp_replace(value, _WHOLE_FLOAT, "$1")
         else:
             # Trimming a set of characters is slow, so it is kept for the ids that need it.
-            cleaned[name] = F.when(value.contains("\xa0"), F.btrim(value, F.lit(" \xa0"))).otherwise(value)
+            padded = value.startswith("\t") | value.endswith("\t")
+            padded |= value.startswith("\xa0") | value.endswith("\xa0")
+            cleaned[name] = F.when(padded, F.btrim(value, F.lit(" \t\xa0"))).otherwise(value)
     return source.frame.withColumns(cleaned) if cleaned else source.frame
 
 

@@ -66,15 +66,13 @@ def _parse(listing: Listing, layout: Layout, encoding: Encoding, count: int, dia
 
 
 def _cut(listing: Listing, layout: Layout) -> Scan:
-    """Lines cut at their delimiters, at half the parser's cost. The parser gets those with quotes or tabs."""
+    """Lines cut at their delimiters, at half the parser's cost. The parser gets those with quotes."""
     lines = listing.reader(True).schema(_strings(["_line", *listing.partitions])).text(listing.roots)
     line, fields = F.col("_line"), [f"_c{place}" for place in range(layout.width + 1)]
-    odd = line.contains('"')
-    if layout.delimiter != "\t":
-        odd |= line.contains("\t")
+    quoted = line.contains('"')
     parsed = F.from_csv(line, ", ".join(f"{name} string" for name in fields), _dialect(layout))
     cut = F.split(line, re.escape(layout.delimiter))
     frame = lines.withColumn(
-        "_cells", F.when(odd, F.array(*(parsed[name] for name in fields))).otherwise(cut)
+        "_cells", F.when(quoted, F.array(*(parsed[name] for name in fields))).otherwise(cut)
     )
     return Scan(frame, [F.trim(F.get("_cells", place)) for place in range(len(fields))], line)
