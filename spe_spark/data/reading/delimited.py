@@ -74,7 +74,9 @@ def _is_data(rows: Scan, layout: Layout) -> Column:
         plain &= ~rows.start.startswith(start)
     joined = F.make_valid_utf8(F.concat_ws("\x1f", *rows.cells))
     filled = F.btrim(F.regexp_replace(joined, "\t*\x1f[\t\x1f]*", "\x1f"), F.lit("\t\x1f"))
-    return plain | ~filled.isin("", *("\x1f".join(filter(None, row[: len(rows.cells)])) for row in above))
+    skipped = ["", *("\x1f".join(filter(None, row[: len(rows.cells)])) for row in above)]
+    # Not `plain | ...`: Spark computes what repeats in either side of an OR ahead of it, for every row.
+    return ~F.array_contains(F.lit(skipped), F.when(plain, "\x1f").otherwise(filled))
 
 
 def _rules(columns: list[str], layout: Layout, whole_files: bool, unseen_files: bool) -> list[Rule]:
