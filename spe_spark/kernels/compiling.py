@@ -21,3 +21,8 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No writable cache folder, as in a read-only container.
         return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """For a piece of an inner loop, where a call would cost as much as the work."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))

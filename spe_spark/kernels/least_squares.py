@@ -17,14 +17,15 @@ import numpy as np
 from spe_spark.kernels.compiling import compiled
 from spe_spark.kernels.simd import LANES, load, load_some, load_splat, root, splat, store
 from spe_spark.kernels.sparse import Pairs
+from spe_spark.kernels.tiles import TILE, aligned, product
 
+NOTHING = np.empty((0, 0), np.float32)
 _RUN = 64  # Ratings in the buffer at a time: it stays in the first-level cache.
-_TILE = 8
 _LEAST_RIDGE = 1e-5  # Of the diagonal. Keeps a float32 Cholesky finite when the penalty is 0.
 
 
 class Regression(NamedTuple):
-    """The data of a half-step. `variances` may have no columns, which means zeros."""
+    """The data of a half-step. `variances` may be `NOTHING`."""
 
     pairs: Pairs
     ratings: np.ndarray
@@ -36,11 +37,16 @@ class Regression(NamedTuple):
 
 
 class Ridge(NamedTuple):
-    """Coordinate k of row r is pulled towards `mean[r, k]` (0 if it has no rows) by `penalty[k] * scale[r]`."""
+    """Coordinate k of row r is drawn to `mean[r, k]` by `penalty[k] * scale[r]`.
+
+    `shared` is added to every row's A, and `pull[r]` to row r's right-hand side. `NOTHING` means zeros.
+    """
 
     penalty: np.ndarray
     scale: np.ndarray
-    mean: np.ndarray
+    mean: np.ndarray = NOTHING
+    shared: np.ndarray = NOTHING
+    pull: np.ndarray = NOTHING
 
 
 class Solution(NamedTuple):
@@ -52,33 +58,11 @@ class Solution(NamedTuple):
 
 
 @compiled
-def _aligned(size: int) -> np.ndarray:
-    spare = np.zeros(size + LANES, np.float32)
-    skip = (-np.int64(spare.ctypes.data) % 64) // 4
-    return spare[skip : skip + size]
-
-
-@compiled
 def _add_gram(buffer: np.ndarray, count: int, size: int, stride: int, gram: np.ndarray, keep: bool) -> None:
     """The lower triangle of buffer' buffer, added to `gram` if `keep`, else replacing it."""
-    for i in range(0, size, _TILE):
-        for k in range(0, i + _TILE, LANES):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
-            for j in range(count):
-                lanes = load(buffer, j * stride + k)
-                at = j * stride + i
-                s0 += load_splat(buffer, at) * lanes
-                s1 += load_splat(buffer, at + 1) * lanes
-                s2 += load_splat(buffer, at + 2) * lanes
-                s3 += load_splat(buffer, at + 3) * lanes
-                s4 += load_splat(buffer, at + 4) * lanes
-                s5 += load_splat(buffer, at + 5) * lanes
-                s6 += load_splat(buffer, at + 6) * lanes
-                s7 += load_splat(buffer, at + 7) * lanes
-            at = i * stride + k
-            for total in (s0, s1, s2, s3, s4, s5, s6, s7):
-                store(gram, at, load(gram, at) + total if keep else total)
-                at += stride
+    for i in range(0, size, TILE):
+        for k in range(0, i + TILE, LANES):
+            product((buffer, i, stride), (buffer, k, stride), count, (gram, i * stride + k, stride), keep)
 
 
 @compiled
@@ -136,10 +120,10 @@ def solve_rows(data: Regression, ridge: Ridge) -> Solution:
     inverse_diagonal = np.empty((rows if uncertain else 0, width), np.float32)
     squared_error = np.empty(rows, np.float64)
 
-    buffer, gram, spread = _aligned(_RUN * stride), _aligned(stride * stride), _aligned(stride)
-    systems, solutions = _aligned(size * size * LANES), _aligned(size * LANES)
-    column_scratch, diagonal = _aligned(size * LANES), _aligned(size * LANES)
-    roots = _aligned(_RUN)
+    buffer, gram, spread = aligned(_RUN * stride), aligned(stride * stride), aligned(stride)
+    systems, solutions = aligned(size * size * LANES), aligned(size * LANES)
+    column_scratch, diagonal = aligned(size * LANES), aligned(size * LANES)
+    roots = aligned(_RUN)
     right_sides, penalties = np.zeros((LANES, width)), np.zeros((LANES, width))
 
     for first_row in range(0, rows, LANES):
@@ -168,6 +152,10 @@ def solve_rows(data: Regression, ridge: Ridge) -> Solution:
                     buffer[np.uint64(j * stride + width)] = target
                 _add_gram(buffer, count, size, stride, gram, first > start[row])
 
+            for k in range(len(ridge.shared)):
+                gram[width * stride + k] += ridge.pull[row, k]
+                for j in range(k + 1):
+                    gram[k * stride + j] += ridge.shared[k, j]
             # The variance of a facing bias belongs to the target, not to the constant 1.
             squared_error[row] = gram[width * stride + width] + (spread[rank] if biased else 0.0)
             for k in range(width):

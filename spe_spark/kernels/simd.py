@@ -99,6 +99,15 @@ def root(_: Any, value: Any) -> Any:
     return vector(vector), lambda context, builder, _, args: _call(builder, f"llvm.sqrt.v{LANES}f32", [*args])
 
 
+@intrinsic
+def any_at_least(_: Any, left: Any, right: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector, vector), build
+
+
 def _define(symbols: tuple[Callable[..., Any], ...], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -66,7 +66,9 @@ def _join(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
 def _merge(key_sets: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted union, and where each set's keys stand in it."""
     keys, places = np.unique(_join(key_sets, np.uint64), return_inverse=True)
-    return keys, np.split(places.astype(np.int32), np.cumsum([len(keys) for keys in key_sets], dtype=int))[:-1]
+    return keys, np.split(places.astype(np.int32), np.cumsum([len(keys) for keys in key_sets], dtype=int))[
+        :-1
+    ]
 
 
 def _merge_ids(pieces: Sequence[Arrays], row_maps: Sequence[np.ndarray], rows: int) -> tuple[pa.Array, int]:

@@ -48,7 +48,9 @@ class BroadcastExchange(GatheredExchange):
         if self._anchors.is_cached:
             self._anchors.unpersist()
             tasks = max(self.blocks, self.spark.sparkContext.defaultParallelism)
-            self.spark.sparkContext.parallelize(range(tasks), tasks).foreach(lambda _: NodeCache(token).clear())
+            self.spark.sparkContext.parallelize(range(tasks), tasks).foreach(
+                lambda _: NodeCache(token).clear()
+            )
         del self._anchors, self._parcels  # Spark deletes shuffle files once their RDD is unreachable.
 
 

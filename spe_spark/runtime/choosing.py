@@ -59,7 +59,9 @@ def open_exchange(source: Source, needs: Needs) -> Exchange:
     cores = session.cores(spark)
     # A routed block is sent up to one row for each of its ratings.
     received = min(state, _BLOCK_RATINGS * needs.row_bytes) if name == "routed" else 0
-    block_ratings = _BLOCK_RATINGS if received <= _BLOCK_STATE_BYTES else _BLOCK_STATE_BYTES // needs.row_bytes
+    block_ratings = (
+        _BLOCK_RATINGS if received <= _BLOCK_STATE_BYTES else _BLOCK_STATE_BYTES // needs.row_bytes
+    )
     blocks = needs.blocks or cores * max(1, math.ceil(ratings / block_ratings / cores))
     if name == "routed":
         return RoutedExchange(source, blocks, needs.checkpoint_dir)

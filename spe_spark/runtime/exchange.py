@@ -33,10 +33,11 @@ class Bundle:
 
 
 class Field(NamedTuple):
-    """An opaque handle to one array with an entry for every row of a side."""
+    """An opaque handle to one array with an entry for every row of a side. `shape` is an entry's."""
 
     bundle: Bundle
     name: str
+    shape: tuple[int, ...] = ()
 
 
 State = Mapping[str, Field]
@@ -148,5 +149,5 @@ def add_sums(per_block: Sequence[Sums]) -> Sums:
     return {name: sum((sums[name] for sums in per_block[1:]), first) for name, first in per_block[0].items()}
 
 
-def fields(bundle: Bundle, names: Sequence[str]) -> dict[str, Field]:
-    return {name: Field(bundle, name) for name in names}
+def fields(bundle: Bundle, arrays: Arrays) -> dict[str, Field]:
+    return {name: Field(bundle, name, values.shape[1:]) for name, values in arrays.items()}

@@ -54,7 +54,11 @@ class Files:
         system, location = self._open(path)
         # An object store shows an upload only when it is whole, and cannot rename atomically.
         renames = system.getUri().getScheme() in ("file", "hdfs", "viewfs", "webhdfs")
-        draft = self._path(location.getParent(), f".{location.getName()}.{uuid.uuid4().hex}") if renames else location
+        draft = (
+            self._path(location.getParent(), f".{location.getName()}.{uuid.uuid4().hex}")
+            if renames
+            else location
+        )
         stream = system.create(draft, True)
         stream.write(bytearray(content.encode() if isinstance(content, str) else content))
         stream.close()
@@ -62,9 +66,13 @@ class Files:
             self.rename(draft.toString(), path)
         elif renames:
             hadoop = self._jvm.org.apache.hadoop.fs
-            options = self._jvm.java.lang.reflect.Array.newInstance(hadoop.Options.Rename.OVERWRITE.getClass(), 1)
+            options = self._jvm.java.lang.reflect.Array.newInstance(
+                hadoop.Options.Rename.OVERWRITE.getClass(), 1
+            )
             options[0] = hadoop.Options.Rename.OVERWRITE
-            hadoop.FileContext.getFileContext(system.getUri(), self._configuration).rename(draft, location, options)
+            hadoop.FileContext.getFileContext(system.getUri(), self._configuration).rename(
+                draft, location, options
+            )
 
     def rename(self, source: str, target: str) -> None:
         system, location = self._open(source)

@@ -104,7 +104,9 @@ class GatheredExchange(Exchange):
     ) -> tuple[Swept, dict[str, Field]]:
         items = self._index[Side.ITEM]
         sources = self._sources({**partner, "keys": Field(items.keys, "keys")})
-        task = partial(_stratum_task, kernel, self._inputs(Side.USER, own, other), sources, items.firsts, shift)
+        task = partial(
+            _stratum_task, kernel, self._inputs(Side.USER, own, other), sources, items.firsts, shift
+        )
         states, partners, sums = zip(*self._run(Side.USER, task), strict=True)
         in_item_order = [partners[(number - shift) % self.blocks] for number in range(self.blocks)]
         return Swept(_gather(Side.USER, list(states)), add_sums(sums)), _gather(Side.ITEM, in_item_order)
@@ -138,4 +140,4 @@ def _stratum_task(
 
 def _gather(side: Side, states: list[Arrays]) -> dict[str, Field]:
     content = {name: np.concatenate([state[name] for state in states]) for name in states[0]}
-    return fields(Bundle(side, content), list(content))
+    return fields(Bundle(side, content), content)

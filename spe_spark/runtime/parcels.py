@@ -71,7 +71,10 @@ def cut_ratings(table: pa.Table, blocks: int, seed: int, sides: Iterable[Side] =
             columns, used = renumber(other.codes, chosen, scratch)
             arrays = {name: column[chosen] for name, column in values.items()}
             arrays["id_offsets"], arrays["id_bytes"] = text_to_arrays(own.text[first:past])
-            arrays["keys"], arrays["rows"] = own.keys[first:past], _narrow(own.codes[chosen] - first, past - first)
+            arrays["keys"], arrays["rows"] = (
+                own.keys[first:past],
+                _narrow(own.codes[chosen] - first, past - first),
+            )
             arrays["touched"], arrays["columns"] = other.keys[used], _narrow(columns, len(used))
             yield Parcel(int(block), side.label, arrays)
 

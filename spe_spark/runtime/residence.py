@@ -22,7 +22,9 @@ def shuffle(source: Source, blocks: int) -> DataFrame:
     """The one shuffle of the ratings: partition b gets the parcels of both sides' block b. Lazy."""
     posted = [mail.post(source.ratings, partial(cut_ratings, blocks=blocks, seed=source.seed), blocks)]
     for side, ids in source.extra_ids.items():
-        posted.append(mail.post(ids, partial(cut_rows, topic=side.label, blocks=blocks, seed=source.seed), blocks))
+        posted.append(
+            mail.post(ids, partial(cut_rows, topic=side.label, blocks=blocks, seed=source.seed), blocks)
+        )
     return mail.deliver(posted, blocks)
 
 

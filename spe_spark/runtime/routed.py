@@ -142,7 +142,9 @@ class RoutedExchange(Exchange):
                 output, release = self._checkpoints.keep(self._attempt(side, task, posted, waiting, resident))
                 outputs.append(output)
                 releases.append(release)
-                rows = self._checkpoints.collect(output.where(F.col("topic") == _SUMS).select("block", "payload"))
+                rows = self._checkpoints.collect(
+                    output.where(F.col("topic") == _SUMS).select("block", "payload")
+                )
                 reports.update((row.block, pickle.loads(row.payload)) for row in rows)
         self._built.add(side)
 
@@ -151,8 +153,10 @@ class RoutedExchange(Exchange):
         states = []
         for topic, owner in topics.items():
             shapes = reports[0]["shapes"][topic]
-            bundle = Bundle(owner, _Stored(mail.union(outputs).where(F.col("topic") == topic), shapes), topic, holder)
-            states.append(fields(bundle, list(shapes)))
+            bundle = Bundle(
+                owner, _Stored(mail.union(outputs).where(F.col("topic") == topic), shapes), topic, holder
+            )
+            states.append(fields(bundle, shapes))
         return states, add_sums([reports[number][_SUMS] for number in range(self.blocks)])
 
     def _attempt(
@@ -166,7 +170,10 @@ class RoutedExchange(Exchange):
             F.expr("'' as topic"),
             F.expr("cast(null as binary) as payload"),
         )
-        left, right = self._anchors if resident else self._parcels, mail.deliver([*posted, roll_call], self.blocks)
+        left, right = (
+            self._anchors if resident else self._parcels,
+            mail.deliver([*posted, roll_call], self.blocks),
+        )
         if len(numbers) < self.blocks:
             wanted = F.col("address").isin(addresses[numbers].tolist())
             left, right = left.where(wanted), right.where(wanted)
@@ -201,7 +208,9 @@ def _run_block(
 
 def _tabulate(block: Block, own: Rows, _: Rows) -> tuple[Arrays, Sums]:
     kept = own[""] != 0
-    table = table_of(block.ids.filter(kept).cast(pa.string()), {name: own[name][kept] for name in own if name})
+    table = table_of(
+        block.ids.filter(kept).cast(pa.string()), {name: own[name][kept] for name in own if name}
+    )
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as stream:
         stream.write_table(table)

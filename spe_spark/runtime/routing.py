@@ -47,7 +47,9 @@ def route(
                 rows = np.flatnonzero(np.unpackbits(bits))
                 if len(rows) or sender == receiver:  # One piece always arrives, to give the shapes.
                     piece = {name: arrays[name].take(rows, axis=0) for name in wanted}
-                    yield from mail.wrap([Parcel(receiver, topic, piece | {_SENDER: np.array(sender)})], blocks)
+                    yield from mail.wrap(
+                        [Parcel(receiver, topic, piece | {_SENDER: np.array(sender)})], blocks
+                    )
 
 
 def sweep_task(

@@ -3,12 +3,15 @@
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from spe_spark.runtime import session
+from spe_spark.runtime.files import Files
 
-_BATCH_BYTES = 8 * 2**20
+_BATCH_BYTES, _DIRECT_BYTES = 8 * 2**20, 16 * 2**20
 
 
 class RowTable:
@@ -24,7 +27,26 @@ class RowTable:
             return self._rows
         batch_rows = max(1, _BATCH_BYTES * len(self._rows) // max(self._rows.nbytes, 1))
         batches = pa.Table.from_batches(self._rows.to_batches(batch_rows), self._rows.schema)
-        return self._spark.createDataFrame(batches, from_arrow_schema(self._rows.schema))
+        return self._spark.createDataFrame(batches, self.schema)
+
+    @property
+    def schema(self) -> StructType:
+        return (
+            self._rows.schema if isinstance(self._rows, DataFrame) else from_arrow_schema(self._rows.schema)
+        )
+
+    def write(self, folder: str) -> None:
+        """As Parquet, in a folder that does not exist yet."""
+        if (
+            isinstance(self._rows, DataFrame)
+            or session.is_connect(self._spark)
+            or self._rows.nbytes > _DIRECT_BYTES
+        ):
+            self.frame.write.parquet(folder)
+        else:  # A small table is written sooner than Spark could plan the job.
+            sink = pa.BufferOutputStream()
+            pq.write_table(self._rows, sink, use_dictionary=False)
+            Files(self._spark).write(f"{folder}/part-0.parquet", sink.getvalue().to_pybytes())
 
     def to_arrow(self, columns: list[str]) -> pa.Table:
         if isinstance(self._rows, DataFrame):

@@ -1,0 +1,61 @@
+"""Ratings laid out in blocks, checked, and ready for sweeps."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from spe_spark.data.ratings import Ratings
+from spe_spark.errors import InputError
+from spe_spark.runtime.assembly import FAULTS
+from spe_spark.runtime.block import Arrays, Block, Part, Side
+from spe_spark.runtime.choosing import Needs, open_exchange
+from spe_spark.runtime.exchange import Exchange, Rows, Source, Sums
+
+
+@dataclass(frozen=True)
+class Layout:
+    exchange: Exchange
+    id_types: tuple[T.DataType, T.DataType]
+    sizes: dict[Part, int]
+    rejected: int
+    duplicates: int
+
+
+@contextmanager
+def lay_out(
+    ratings: Ratings, needs: Needs, seed: int, extra_ids: Mapping[Side, DataFrame] | None = None
+) -> Iterator[Layout]:
+    """Shuffle the ratings into blocks, which are released on leaving. Raises `InputError` for bad rows."""
+    with open_exchange(Source(ratings.frame, extra_ids or {}, seed), needs) as exchange:
+        users, items = (
+            exchange.sweep(side, partial(_inspect, ratings.id_types[side] is None)).sums for side in Side
+        )
+        if users["rejected"]:
+            ratings.check_rejects()
+        if users["collisions"] or items["collisions"]:
+            raise InputError("Two different ids have the same 64-bit hash. Any other seed will part them.")
+        user_type, item_type = (
+            given or (T.StringType() if sums["text"] else T.LongType())
+            for given, sums in zip(ratings.id_types, (users, items), strict=True)
+        )
+        sizes = {part: users[part.name] for part in Part}
+        yield Layout(exchange, (user_type, item_type), sizes, users["rejected"], users["duplicates"])
+
+
+def _inspect(untyped: bool, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
+    faults = dict(zip(FAULTS, block.arrays["faults"].tolist(), strict=True))
+    sizes = {part.name: int(block.pairs(part).counts.sum()) for part in Part}
+    return {}, faults | sizes | {"text": untyped and not _all_integers(block.ids)}
+
+
+def _all_integers(ids: pa.Array) -> bool:
+    try:
+        return not pc.not_equal(ids.cast(pa.int64()).cast(ids.type), ids).true_count
+    except pa.ArrowInvalid:
+        return False

@@ -1,0 +1,92 @@
+"""RMSE and MAE of a model on held-out ratings, beside baselines, by every estimator."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spe_spark.data.census import Census
+from spe_spark.data.layout import Layout
+from spe_spark.evaluation.estimates import Estimates, HeldOut, estimate
+from spe_spark.propensity.estimate import Estimate
+from spe_spark.propensity.weights import Weighting, mean_weight_and_rating, weights_of
+from spe_spark.runtime.block import Part, Side
+from spe_spark.runtime.exchange import LazyRows, Rows
+from spe_spark.solvers.factors import Factors, Predictor
+from spe_spark.solvers.weighted import WeightedBlock
+
+MODEL, CONSTANT = "model", "constant"
+
+
+def held_out(layout: Layout, census: Census, propensities: Estimate, part: Part) -> HeldOut:
+    """Scale the propensities to chances of being among this part's ratings.
+
+    A logged propensity is the chance of being rated at all; an estimated one, of being trained on.
+    """
+    logged = propensities.name == "column"
+    share = max(layout.sizes[part], 1) / (layout.sizes[Part.ALL] if logged else census.totals.ratings)
+    if not propensities.is_probability:  # A score becomes a chance when the sum of 1 / p is mn.
+        share *= (
+            mean_weight_and_rating(census, propensities, Weighting())[0]
+            * census.totals.ratings
+            / census.totals.pairs
+        )
+    inverse = weights_of(propensities, Weighting(normaliser=share))
+    return HeldOut(census, part, inverse, None if logged else census.totals.pairs)
+
+
+def measure(held: HeldOut, models: Mapping[str, Factors]) -> dict[str, Any] | None:
+    """The section of metrics.json for one part, or None if it is empty. `models` has `MODEL` and baselines."""
+    predictors = {name: factors.predictor for name, factors in models.items()}
+    users, items = (
+        {
+            f"{name}.{field}": handle
+            for name, factors in models.items()
+            for field, handle in factors.vectors(side).items()
+        }
+        for side in Side
+    )
+    evaluation = estimate(held, partial(_losses, predictors), (users, items))
+    if evaluation is None:
+        return None
+    names = [*predictors, CONSTANT]
+    by_user, by_item = (
+        {group: _section(names, each) for group, each in side.items()} for side in evaluation.by_group
+    )
+    return _section(names, evaluation.overall) | {
+        "cold_user_ratings": by_user.get("0", {"count": 0})["count"],
+        "cold_item_ratings": by_item.get("0", {"count": 0})["count"],
+        "by_user_activity": by_user,
+        "by_item_popularity": by_item,
+    }
+
+
+def _losses(predictors: Mapping[str, Predictor], rows: WeightedBlock, part: Part, *state: Rows) -> np.ndarray:
+    """For each model and the constant: squared error, absolute error, and the squared error less `MODEL`'s."""
+    errors = {}
+    for name, predictor in predictors.items():
+        own, other = (
+            LazyRows({each: f"{name}.{each}" for each in ("vector", "known")}, side.__getitem__)
+            for side in state
+        )
+        errors[name] = predictor.errors(rows.block, part, own, other)
+    errors[CONSTANT] = predictors[MODEL].mean - rows.block.ratings[rows.block.pairs(part).positions].astype(
+        float
+    )
+    return np.column_stack(
+        [loss for each in errors.values() for loss in (each**2, abs(each), each**2 - errors[MODEL] ** 2)]
+    )
+
+
+def _section(names: list[str], found: Estimates) -> dict[str, Any]:
+    scores: dict[str, Any] = {name: {} for name in names}
+    for estimator, intervals in found.by_estimator.items():
+        for place, name in enumerate(names):
+            squared, absolute, excess = intervals[3 * place : 3 * place + 3]
+            scores[name][estimator] = {"rmse": squared.root()._asdict(), "mae": absolute._asdict()}
+            if name != MODEL:
+                scores[name][estimator]["mse_above_model"] = excess._asdict()
+    own = scores.pop(MODEL)
+    plain = {metric: own["naive"][metric]["value"] for metric in ("rmse", "mae")}
+    return plain | {"count": found.count, "estimates": own, "baselines": scores}

@@ -1,0 +1,214 @@
+"""Estimates of a loss over all user-item pairs, from held-out ratings that users chose to give.
+
+With e a pair's loss and p its chance of being among the held-out ratings:
+
+    naive = mean of e          IPS = sum(e / p) / mn          SNIPS = sum(e / p) / sum(1 / p)
+    DR    = (sum over all pairs of e_hat + sum((e - e_hat) / p)) / mn
+
+e_hat is a constant plus a user's and an item's term, so its sum over all pairs is cheap. Pairs fall
+into two folds, and each gets the e_hat fitted on the other, which keeps DR unbiased. Intervals are
+those of independent draws with chances p (Horvitz and Thompson).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from spe_spark.data.census import Census
+from spe_spark.runtime.block import Arrays, Block, Part, Side
+from spe_spark.runtime.exchange import Rows, State, Sums
+from spe_spark.solvers.weighted import WeightedBlock, WeightedRatings, Weights
+
+COUNT_GROUPS = (0, 1, 5, 20, 100, 500)
+"""Rows are grouped by their number of training ratings; these are the groups' lower ends."""
+_SHRINKAGE = 20  # Ratings that a row needs before its own mean loss counts for half.
+_Z = 1.959964
+
+Losses = Callable[[WeightedBlock, Part, Rows, Rows], np.ndarray]
+"""A row for each of a part's pairs, with a column for each loss."""
+
+
+class Interval(NamedTuple):
+    """An estimate and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def root(self) -> "Interval":
+        return Interval(*(max(end, 0.0) ** 0.5 for end in self))
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """For each estimator, an interval for each loss."""
+
+    count: int
+    by_estimator: dict[str, list[Interval]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    overall: Estimates
+    by_group: tuple[dict[str, Estimates], dict[str, Estimates]]
+
+
+class HeldOut(NamedTuple):
+    """A part to measure on. `inverse` gives 1 / p, and `pairs` is mn if it is not the layout's own."""
+
+    census: Census
+    part: Part
+    inverse: Weights
+    pairs: float | None = None
+
+
+def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> Evaluation | None:
+    """Three sweeps. None if the part is empty."""
+    census, part = held_out.census, held_out.part
+    ratings = WeightedRatings(census, held_out.inverse, 0.0)
+    users, items = ({**state[side], **census.counts(side)} for side in Side)
+    sums = ratings.sweep(Side.USER, partial(_fold_sums, part, losses), users, items).sums
+    if not sums["count"]:
+        return None
+    centres = sums["losses"] / np.maximum(sums["weights"], 1e-30)[:, None]
+    item_terms = ratings.sweep(Side.ITEM, partial(_item_terms, part, losses, centres), items, users)
+    final = partial(_final_sums, part, losses, centres)
+    totals = ratings.sweep(Side.USER, final, users, items | item_terms.state).sums
+
+    rows = [totals["rows"], item_terms.sums["rows"]]  # By group: the number of rows, then their summed terms.
+    whole = [each.sum(axis=0) for each in rows]
+    stretch = (held_out.pairs or whole[0][0] * whole[1][0]) / (whole[0][0] * whole[1][0])
+
+    def summarise(sums: np.ndarray, own: np.ndarray, other: np.ndarray) -> Estimates:
+        imputed = centres.mean(axis=0) + own[1:] / own[0] + other[1:] / other[0]
+        return _estimates(sums, stretch * own[0] * other[0], imputed)
+
+    by_user, by_item = (
+        {
+            _group_name(group): summarise(sums, rows[side][group], whole[side.other])
+            for group, sums in enumerate(totals[side.label])
+            if sums[0, 0]
+        }
+        for side in Side
+    )
+    return Evaluation(summarise(totals["user"].sum(axis=0), *whole), (by_user, by_item))
+
+
+def error_losses(rows: WeightedBlock, part: Part, own: Rows, other: Rows) -> np.ndarray:
+    """Squared and absolute error, for a layout whose ratings are errors already."""
+    errors = rows.block.ratings[rows.block.pairs(part).positions].astype(float)
+    return np.column_stack([errors**2, abs(errors)])
+
+
+def _estimates(sums: np.ndarray, pairs: float, imputed: np.ndarray) -> Estimates:
+    count, e, ee, w, we, v, ve, vee, wd, vdd = sums  # w = 1 / p, v = (1 - p) / p^2, d = e - e_hat
+    naive, snips = e / count, we / w
+    values = {
+        "naive": (naive, (ee / count - naive**2) / np.maximum(count - 1, 1)),
+        "ips": (we / pairs, vee / pairs**2),
+        "snips": (snips, (vee - 2 * snips * ve + snips**2 * v) / w**2),
+        "dr": (imputed + wd / pairs, vdd / pairs**2),
+    }
+    intervals = {}
+    for name, (means, variances) in values.items():
+        margins = _Z * np.sqrt(np.maximum(variances, 0))
+        intervals[name] = [
+            Interval(*ends) for ends in np.c_[means, means - margins, means + margins].tolist()
+        ]
+    return Estimates(int(count[0]), intervals)
+
+
+class _Pairs(NamedTuple):
+    rows: np.ndarray
+    columns: np.ndarray
+    folds: np.ndarray
+    weights: np.ndarray
+    losses: np.ndarray
+
+    @classmethod
+    def of(cls, part: Part, losses: Losses, rows: WeightedBlock, own: Rows, other: Rows) -> "_Pairs":
+        block: Block = rows.block
+        pairs = block.pairs(part)
+        chosen, owners = pairs.positions, pairs.rows
+        columns = pairs.columns[chosen]
+        folds = ((block.keys[owners] ^ block.touched[columns]) & np.uint64(1)).astype(np.intp)
+        return cls(owners, columns, folds, rows.weights[chosen].astype(float), losses(rows, part, own, other))
+
+    def terms(self, rows: int, centres: np.ndarray) -> np.ndarray:
+        """[row, fold, loss]: a row's weighted mean loss above the fold's, shrunk by its effective count."""
+        cells = self.rows * 2 + self.folds
+        total, squares = (np.bincount(cells, self.weights**power, 2 * rows) for power in (1, 2))
+        excess = _add_up(cells, 2 * rows, self.losses - centres[self.folds], self.weights)
+        shrunk = excess * (total / np.maximum(total**2 + _SHRINKAGE * squares, 1e-30))[:, None]
+        return shrunk.reshape(rows, *centres.shape).astype(np.float32)
+
+
+def _add_up(
+    labels: np.ndarray, count: int, values: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    weights = np.ones(len(labels)) if weights is None else weights
+    return csr_array((weights, labels, np.arange(len(labels) + 1)), (len(labels), count)).T @ values
+
+
+def _groups(counts: np.ndarray) -> np.ndarray:
+    return np.searchsorted(COUNT_GROUPS, counts, "right") - 1
+
+
+def _group_name(group: int) -> str:
+    if group + 1 == len(COUNT_GROUPS):
+        return f"{COUNT_GROUPS[group]}+"
+    return f"{COUNT_GROUPS[group]}-{COUNT_GROUPS[group + 1] - 1}" if group else "0"
+
+
+def _row_sums(own: Rows, terms: np.ndarray) -> Sums:
+    values = np.c_[np.ones(len(terms)), terms.mean(axis=1)]
+    return {"rows": _add_up(_groups(own["count"]), len(COUNT_GROUPS), values)}
+
+
+def _fold_sums(
+    part: Part, losses: Losses, rows: WeightedBlock, own: Rows, other: Rows
+) -> tuple[Arrays, Sums]:
+    pairs = _Pairs.of(part, losses, rows, own, other)
+    return {}, {
+        "count": len(pairs.rows),
+        "weights": np.bincount(pairs.folds, pairs.weights, 2),
+        "losses": _add_up(pairs.folds, 2, pairs.losses, pairs.weights),
+    }
+
+
+def _item_terms(
+    part: Part, losses: Losses, centres: np.ndarray, rows: WeightedBlock, own: Rows, other: Rows
+) -> tuple[Arrays, Sums]:
+    terms = _Pairs.of(part, losses, rows, own, other).terms(len(rows.block.keys), centres)
+    return {"terms": terms}, _row_sums(own, terms)
+
+
+def _final_sums(
+    part: Part, losses: Losses, centres: np.ndarray, rows: WeightedBlock, own: Rows, other: Rows
+) -> tuple[Arrays, Sums]:
+    pairs = _Pairs.of(part, losses, rows, own, other)
+    terms, opposite = pairs.terms(len(rows.block.keys), centres), 1 - pairs.folds
+    e, w = pairs.losses, pairs.weights
+    d = e - (centres[opposite] + terms[pairs.rows, opposite] + other["terms"][pairs.columns, opposite])
+    v, ee, ones, size = np.maximum(w * (w - 1), 0), e * e, np.ones_like(e), len(COUNT_GROUPS)
+    cells = _groups(own["count"])[pairs.rows] * size + _groups(other["count"])[pairs.columns]
+    wanted = [
+        (ones, None),
+        (e, None),
+        (ee, None),
+        (ones, w),
+        (e, w),
+        (ones, v),
+        (e, v),
+        (ee, v),
+        (d, w),
+        (d * d, v),
+    ]
+    table = np.stack([_add_up(cells, size * size, *each) for each in wanted], axis=1).reshape(
+        size, size, len(wanted), -1
+    )
+    return {}, {"user": table.sum(axis=1), "item": table.sum(axis=0)} | _row_sums(own, terms)

@@ -1,0 +1,78 @@
+"""Stochastic gradient descent on the ratings between one block of users and one block of items.
+
+For each rating, with e = w (r - f), a user's vector moves along e q - lambda p and its bias along
+e - lambda b; the item's likewise. As in AdaGrad, a row's steps are divided by the root of 1 plus the
+mean squares of its gradients so far, this one included, so that no weight can throw a row away.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spe_spark.kernels.compiling import compiled
+from spe_spark.kernels.sparse import Pairs
+
+
+class Descent(NamedTuple):
+    """`unit` is the size of a typical rating difference, so one `rate` suits every scale."""
+
+    rank: int
+    offset: float
+    penalty: float
+    rate: float
+    unit: float
+
+
+class Moving(NamedTuple):
+    """One side's vectors, and each row's summed squares of (vector, bias) gradients. Changed in place."""
+
+    vectors: np.ndarray
+    squares: np.ndarray
+
+
+@compiled
+def descend(
+    pairs: Pairs,
+    ratings: np.ndarray,
+    weights: np.ndarray,
+    order: np.ndarray,
+    first_column: int,
+    item_rows: np.ndarray,
+    users: Moving,
+    items: Moving,
+    descent: Descent,
+) -> None:
+    """Visit rows in `order`, and in each the columns `first_column + j`, which are `item_rows[j]`."""
+    rank, penalty, one = descent.rank, np.float32(descent.penalty), np.float32(1)
+    vector_rate, bias_rate = np.float32(descent.rate / descent.unit), np.float32(descent.rate)
+    vector_scale, bias_scale = np.float32(1 / (rank * descent.unit**3)), np.float32(1 / descent.unit**2)
+    p, q, biased = users.vectors, items.vectors, users.vectors.shape[1] > rank
+    for user in order:
+        start, stop = pairs.start[user], pairs.stop[user]
+        for j in range(start + np.searchsorted(pairs.columns[start:stop], first_column), stop):
+            if pairs.columns[j] >= first_column + len(item_rows):
+                break
+            item = item_rows[pairs.columns[j] - first_column]
+            pq = pp = qq = np.float32(0)
+            for k in range(rank):
+                pq += p[user, k] * q[item, k]
+                pp += p[user, k] * p[user, k]
+                qq += q[item, k] * q[item, k]
+            biases = p[user, rank] + q[item, rank] if biased else np.float32(0)
+            error = weights[j] * (ratings[j] - np.float32(descent.offset) - biases - pq)
+
+            shared = np.float32(2) * error * penalty * pq
+            users.squares[user, 0] += vector_scale * abs(error * error * qq - shared + penalty * penalty * pp)
+            items.squares[item, 0] += vector_scale * abs(error * error * pp - shared + penalty * penalty * qq)
+            user_step = vector_rate / np.sqrt(one + users.squares[user, 0])
+            item_step = vector_rate / np.sqrt(one + items.squares[item, 0])
+            for k in range(rank):
+                left, right = p[user, k], q[item, k]
+                p[user, k] = left + user_step * (error * right - penalty * left)
+                q[item, k] = right + item_step * (error * left - penalty * right)
+            if biased:
+                left, right = error - penalty * p[user, rank], error - penalty * q[item, rank]
+                users.squares[user, 1] += bias_scale * left * left
+                items.squares[item, 1] += bias_scale * right * right
+                p[user, rank] += bias_rate / np.sqrt(one + users.squares[user, 1]) * left
+                q[item, rank] += bias_rate / np.sqrt(one + items.squares[item, 1]) * right

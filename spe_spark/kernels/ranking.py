@@ -1,0 +1,178 @@
+"""Exact top-N by tiles of a matrix product and a bounded heap for each asker.
+
+    score = slope x rating + intercept + gamma ln(max(pick, 0) + floor)
+
+`rating` and `pick` are dot products; with gamma 0 the score is the rating.
+Of equal scores, the candidate with the lower key comes first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spe_spark.kernels.compiling import compiled
+from spe_spark.kernels.simd import LANES, any_at_least, load, splat
+from spe_spark.kernels.tiles import TILE, aligned, product
+
+_PANEL = 256  # Candidates at a time: their vectors and scores stay in cache.
+
+
+class Blend(NamedTuple):
+    slope: float = 1.0
+    intercept: float = 0.0
+    gamma: float = 0.0
+    floor: float = 1.0
+
+
+class Vectors(NamedTuple):
+    """Float32 rows for askers or candidates. `picks` is not read if gamma is 0."""
+
+    keys: np.ndarray
+    ratings: np.ndarray
+    picks: np.ndarray
+
+
+class Banned(NamedTuple):
+    """Asker r must not get the candidates `keys[start[r]:stop[r]]`, which ascend."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    keys: np.ndarray
+
+
+class Heaps(NamedTuple):
+    """For each asker, its best so far with the worst of them first. An empty place has the number -1."""
+
+    scores: np.ndarray
+    ratings: np.ndarray
+    keys: np.ndarray
+    numbers: np.ndarray
+
+
+def empty_heaps(askers: int, size: int) -> Heaps:
+    shape = (askers, size)
+    scores, numbers = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int64)
+    return Heaps(scores, np.zeros(shape, np.float32), np.zeros(shape, np.uint64), numbers)
+
+
+def best_first(heaps: Heaps) -> Heaps:
+    order = np.lexsort((heaps.keys, -heaps.scores), axis=1)
+    return Heaps(*(np.take_along_axis(values, order, axis=1) for values in heaps))
+
+
+@compiled
+def _worse(score: float, key: int, other_score: float, other_key: int) -> bool:
+    return score < other_score or (score == other_score and key > other_key)
+
+
+@compiled
+def _replace_worst(heaps: Heaps, row: int, score: float, rating: float, key: int, number: int) -> None:
+    scores, ratings, keys, numbers = heaps
+    at = 0
+    while 2 * at + 1 < scores.shape[1]:
+        child = 2 * at + 1
+        if child + 1 < scores.shape[1]:
+            child += _worse(
+                scores[row, child + 1], keys[row, child + 1], scores[row, child], keys[row, child]
+            )
+        if not _worse(scores[row, child], keys[row, child], score, key):
+            break
+        scores[row, at], ratings[row, at] = scores[row, child], ratings[row, child]
+        keys[row, at], numbers[row, at] = keys[row, child], numbers[row, child]
+        at = child
+    scores[row, at], ratings[row, at], keys[row, at], numbers[row, at] = score, rating, key, number
+
+
+@compiled
+def _panels(vectors: np.ndarray, size: int) -> np.ndarray:
+    """Runs of `size` rows, each transposed."""
+    rows, depth = vectors.shape
+    panels = aligned((rows + size - 1) // size * size * depth)
+    for row in range(rows):
+        for k in range(depth):
+            panels[(row // size * depth + k) * size + row % size] = vectors[row, k]
+    return panels
+
+
+@compiled
+def _multiply(
+    askers: np.ndarray, row: int, candidates: np.ndarray, first: int, width: int, depth: int, out: np.ndarray
+) -> None:
+    for k in range(0, width, LANES):
+        product(
+            (askers, row * depth, TILE),
+            (candidates, (first + k) * depth, LANES),
+            depth,
+            (out, k, _PANEL),
+            False,
+        )
+
+
+@compiled
+def offer(
+    askers: Vectors, candidates: Vectors, first_number: int, blend: Blend, banned: Banned, heaps: Heaps
+) -> None:
+    """Put the candidates, numbered from `first_number`, into the heaps where they belong."""
+    rows, count = len(askers.keys), len(candidates.keys)
+    asker_ratings, candidate_ratings = _panels(askers.ratings, TILE), _panels(candidates.ratings, LANES)
+    asker_picks, candidate_picks = _panels(askers.picks, TILE), _panels(candidates.picks, LANES)
+    ratings, picks, bounds = aligned(TILE * _PANEL), aligned(TILE * _PANEL), aligned(TILE * _PANEL)
+    pick_bits, worst = picks.view(np.int32), heaps.scores
+    slope, intercept = np.float32(blend.slope), np.float32(blend.intercept)
+    gamma, floor = np.float32(blend.gamma), np.float32(blend.floor)
+    for first_rows in range(0, rows, 64 * TILE):
+        for first in range(0, count, _PANEL):
+            width = min(_PANEL, count - first)
+            for first_row in range(first_rows, min(first_rows + 64 * TILE, rows), TILE):
+                _multiply(
+                    asker_ratings,
+                    first_row,
+                    candidate_ratings,
+                    first,
+                    width,
+                    askers.ratings.shape[1],
+                    ratings,
+                )
+                if gamma:
+                    _multiply(
+                        asker_picks, first_row, candidate_picks, first, width, askers.picks.shape[1], picks
+                    )
+                    for j in range(TILE * _PANEL):
+                        picks[j] = max(picks[j], np.float32(0)) + floor
+                    # A float's bits bound its logarithm from above, which spares nearly every real one.
+                    for j in range(TILE * _PANEL):
+                        log_bound = np.float32(pick_bits[j]) * np.float32(np.log(2) / 2**23) - np.float32(
+                            87.96
+                        )
+                        bounds[j] = slope * ratings[j] + intercept + gamma * log_bound
+                upper = bounds if gamma else ratings
+                for row in range(first_row, min(first_row + TILE, rows)):
+                    base = (row - first_row) * _PANEL
+                    for group in range(0, width, LANES):
+                        if not any_at_least(load(upper, base + group), splat(worst[row, 0])):
+                            continue
+                        for j in range(group, min(group + LANES, width)):
+                            if upper[base + j] < worst[row, 0]:
+                                continue
+                            rating, key = ratings[base + j], candidates.keys[first + j]
+                            score = (
+                                slope * rating + intercept + gamma * np.log(picks[base + j])
+                                if gamma
+                                else rating
+                            )
+                            if _worse(worst[row, 0], heaps.keys[row, 0], score, key) and not _has(
+                                banned, row, key
+                            ):
+                                _replace_worst(heaps, row, score, rating, key, first_number + first + j)
+
+
+@compiled
+def _has(banned: Banned, row: int, key: int) -> bool:
+    low, high = banned.start[row], banned.stop[row]
+    while low < high:
+        middle = (low + high) // 2
+        if banned.keys[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low < banned.stop[row] and banned.keys[low] == key

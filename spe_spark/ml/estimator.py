@@ -1,0 +1,61 @@
+"""`DebiasedMF`, the estimator."""
+
+import logging
+from typing import Self
+
+from pyspark.ml import Estimator
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spe_spark.data.ratings import column, standardise
+from spe_spark.ml.exporting import export
+from spe_spark.ml.model import DebiasedMFModel
+from spe_spark.ml.side_data import TakesSideData
+from spe_spark.ml.training import open_trainer
+from spe_spark.runtime.block import Part
+from spe_spark.settings.api import FittingSettings, MLlibSettings, OutputSettings
+from spe_spark.settings.columns import ColumnSettings
+from spe_spark.settings.model import ModelSettings
+
+log = logging.getLogger(__name__)
+
+
+class DebiasedMF(
+    TakesSideData,
+    Estimator[DebiasedMFModel],
+    groups=(ModelSettings, OutputSettings, FittingSettings, MLlibSettings),
+):
+    """Matrix factorisation with ratings weighted by their inverse propensity. Stands in for MLlib's `ALS`.
+
+    `fit` returns with the factors computed and its blocks released. `explainParams()` lists the settings.
+    """
+
+    _initial_model: DebiasedMFModel | None = None
+
+    def setInitialModel(self, model: DebiasedMFModel | None) -> Self:
+        """Start from an earlier model of the same kind and rank. Ids may have come or gone."""
+        self._initial_model = model
+        return self
+
+    def setNumBlocks(self, value: int) -> Self:
+        return self.setParams(numUserBlocks=value, numItemBlocks=value)
+
+    def setAlpha(self, value: float) -> Self:
+        return self.setParams(alpha=value)
+
+    def _fit(self, dataset: DataFrame) -> DebiasedMFModel:
+        settings, keep = self._settings(ModelSettings), {}
+        if indicator := self._settings(FittingSettings).validation_indicator_col:
+            part = F.when(column(dataset, indicator).cast("boolean"), Part.VALIDATION.code).otherwise(
+                Part.TRAINING.code
+            )
+            keep["part"] = part.cast("tinyint")
+        ratings = standardise(dataset, self._settings(ColumnSettings), settings.propensity == "column", keep)
+        earlier = self._initial_model.trained if self._initial_model else None
+        with open_trainer(ratings, settings, self._extras(), earlier) as trainer:
+            start = earlier.factors(trainer.exchange) if earlier else None
+            fit = trainer.fit(Part.TRAINING, settings, start, lambda progress: log.info("%s", progress))
+            trained = export(trainer, fit, self._settings(OutputSettings).gamma > 0).detached()
+        model = DebiasedMFModel(trained, fit.history)
+        self._hand_params_to(model)
+        return model

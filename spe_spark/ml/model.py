@@ -1,0 +1,210 @@
+"""`DebiasedMFModel`, the trained model."""
+
+from typing import Any, Self
+
+from pyspark.ml import Model
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spe_spark.data.attributes import encode
+from spe_spark.data.ratings import id_column, standardise
+from spe_spark.errors import InputError
+from spe_spark.ml import summaries
+from spe_spark.ml.storage import Contents, Stored
+from spe_spark.runtime.block import Side
+from spe_spark.scoring import recommending
+from spe_spark.scoring.folding import fold_in
+from spe_spark.scoring.predicting import count_unknown, predict
+from spe_spark.scoring.recommending import Request
+from spe_spark.scoring.trained import Trained
+from spe_spark.settings.api import MLlibSettings, OutputSettings
+from spe_spark.settings.columns import ColumnSettings
+from spe_spark.solvers.loop import History
+
+
+class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLlibSettings)):
+    """Owns its factors until `unpersist` or garbage collection. Methods that return DataFrames are lazy.
+
+    `history` has each iteration's loss and validation error; it is None for a loaded model.
+    """
+
+    def __init__(self, trained: Trained, history: History | None = None) -> None:
+        super().__init__()
+        self.trained, self.history = trained, history
+
+    @property
+    def rank(self) -> int:
+        return self.trained.summary.predictor.rank
+
+    @property
+    def globalMean(self) -> float:
+        """The weighted mean rating: BiasSVD's mu, and what a pair of unknowns gets."""
+        return self.trained.summary.predictor.mean
+
+    @property
+    def userFactors(self) -> DataFrame:
+        """`id`, `features` of length `rank`, and `bias` (0 for LFM)."""
+        return self._factors(Side.USER)
+
+    @property
+    def itemFactors(self) -> DataFrame:
+        """`id`, `features` of length `rank`, and `bias` (0 for LFM)."""
+        return self._factors(Side.ITEM)
+
+    def exportVectors(self) -> tuple[DataFrame, DataFrame]:
+        """Users' and items' `id` and `vector`, whose plain dot product is the unclipped prediction."""
+        users, items = (recommending.index_vectors(self.trained, side) for side in Side)
+        return users, items
+
+    def countUnknown(self, dataset: DataFrame) -> dict[str, int]:
+        """The number of `rows`, and of those with an unknown `user`, `item` or `both`. Starts a Spark job."""
+        return count_unknown(self.trained, dataset, self._id_cols)
+
+    def recommendForAllUsers(
+        self, numItems: int, exclude: DataFrame | None = None, **limits: Any
+    ) -> DataFrame:
+        """`userCol`, and `recommendations`: a list of (`itemCol`, `rating`), best first.
+
+        Only the pairs in `exclude` are left out. `limits` may be `candidates`, a DataFrame with `itemCol`,
+        and `minRatings`. The other three `recommendFor...` methods take the same.
+        """
+        return self._recommend(Side.USER, numItems, None, exclude, **limits)
+
+    def recommendForAllItems(
+        self, numUsers: int, exclude: DataFrame | None = None, **limits: Any
+    ) -> DataFrame:
+        return self._recommend(Side.ITEM, numUsers, None, exclude, **limits)
+
+    def recommendForUserSubset(
+        self, dataset: DataFrame, numItems: int, exclude: DataFrame | None = None, **limits: Any
+    ) -> DataFrame:
+        """As in MLlib, an unknown user gets no row; see `recommendForUnknownUsers`."""
+        return self._recommend(Side.USER, numItems, dataset, exclude, **limits)
+
+    def recommendForItemSubset(
+        self, dataset: DataFrame, numUsers: int, exclude: DataFrame | None = None, **limits: Any
+    ) -> DataFrame:
+        return self._recommend(Side.ITEM, numUsers, dataset, exclude, **limits)
+
+    def recommendForUnknownUsers(
+        self, dataset: DataFrame, numItems: int, exclude: DataFrame | None = None, **limits: Any
+    ) -> DataFrame:
+        """Popular, well-rated items for just the users that `recommendForUserSubset` leaves out."""
+        askers = recommending.unknown(self.trained, Side.USER, self._ids(Side.USER, dataset))
+        request = self._request(Side.USER, Side.ITEM, numItems, askers, exclude, **limits)
+        id_type = self._ids(Side.USER, dataset).schema["id"].dataType
+        return self._listed(recommending.popular(self.trained, request), Side.USER, id_type)
+
+    def similarItems(self, numItems: int, dataset: DataFrame | None = None, **limits: Any) -> DataFrame:
+        """`itemCol`, and `similar`: a list of (`itemCol`, `similarity`), by the cosine between features."""
+        return self._similar(Side.ITEM, numItems, dataset, **limits)
+
+    def similarUsers(self, numUsers: int, dataset: DataFrame | None = None, **limits: Any) -> DataFrame:
+        return self._similar(Side.USER, numUsers, dataset, **limits)
+
+    def foldInUsers(self, ratings: DataFrame, attributes: DataFrame | None = None) -> "DebiasedMFModel":
+        """A model in which these users, new or not, are fitted to these ratings alone. Starts Spark jobs."""
+        return self._fold_in(Side.USER, ratings, attributes)
+
+    def foldInItems(self, ratings: DataFrame, attributes: DataFrame | None = None) -> "DebiasedMFModel":
+        return self._fold_in(Side.ITEM, ratings, attributes)
+
+    def unpersist(self) -> None:
+        """Free the factors now. Neither the model nor its lazy results can be used afterwards."""
+        self.trained.release()
+
+    @property
+    def _id_cols(self) -> tuple[str, str]:
+        return self.getOrDefault("userCol"), self.getOrDefault("itemCol")
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        output = self._settings(OutputSettings)
+        return predict(
+            self.trained,
+            dataset,
+            self._id_cols,
+            output.prediction_col,
+            output.fallback_col,
+            output.cold_start_strategy,
+        )
+
+    def _factors(self, side: Side) -> DataFrame:
+        bias = (
+            F.col("vector")[self.rank] if self.trained.summary.predictor.biased else F.lit(0.0).cast("float")
+        )
+        ids, features = self.trained.typed(side, F.col("id")), F.slice("vector", 1, self.rank)
+        return self.trained.tables[side].frame.select(
+            ids.alias("id"), features.alias("features"), bias.alias("bias")
+        )
+
+    def _ids(self, side: Side, frame: DataFrame) -> DataFrame:
+        return frame.select(id_column(frame, self._id_cols[side]).alias("id"))
+
+    def _request(
+        self,
+        side: Side,
+        among: Side,
+        size: int,
+        askers: DataFrame | None,
+        exclude: DataFrame | None,
+        candidates: DataFrame | None = None,
+        minRatings: int = 0,
+    ) -> Request:
+        if exclude is not None:
+            exclude = exclude.select(
+                *(id_column(exclude, self._id_cols[each]).alias(each.label) for each in Side)
+            )
+        candidates = None if candidates is None else self._ids(among, candidates)
+        return Request(side, size, self.getOrDefault("gamma"), askers, candidates, exclude, minRatings)
+
+    def _recommend(
+        self, side: Side, size: int, subset: DataFrame | None, exclude: DataFrame | None, **limits: Any
+    ) -> DataFrame:
+        askers = None if subset is None else self._ids(side, subset)
+        lists = recommending.recommend(
+            self.trained, self._request(side, side.other, size, askers, exclude, **limits)
+        )
+        return self._listed(lists, side, self.trained.summary.sides[side].id_type)
+
+    def _listed(self, lists: DataFrame, side: Side, id_type: Any) -> DataFrame:
+        entries = F.transform(
+            "best",
+            lambda entry: F.struct(
+                self.trained.typed(side.other, entry["id"]).alias(self._id_cols[side.other]),
+                self.trained.clipped(entry["rating"]).alias("rating"),
+            ),
+        )
+        return lists.select(
+            F.col("asker").cast(id_type).alias(self._id_cols[side]), entries.alias("recommendations")
+        )
+
+    def _similar(self, side: Side, size: int, subset: DataFrame | None, **limits: Any) -> DataFrame:
+        askers, name = None if subset is None else self._ids(side, subset), self._id_cols[side]
+        lists = recommending.similar(self.trained, self._request(side, side, size, askers, None, **limits))
+        entries = F.transform(
+            "best",
+            lambda entry: F.struct(
+                self.trained.typed(side, entry["id"]).alias(name), entry["score"].alias("similarity")
+            ),
+        )
+        return lists.select(self.trained.typed(side, F.col("asker")).alias(name), entries.alias("similar"))
+
+    def _fold_in(self, side: Side, ratings: DataFrame, table: DataFrame | None) -> "DebiasedMFModel":
+        summary = self.trained.summary
+        features = summary.sides[side].features
+        if table is not None and not features:
+            raise InputError(f"The model was trained without {side.label} attributes, so it cannot use any.")
+        attributes = None if table is None else encode(table, self._id_cols[side], features)
+        standard = standardise(
+            ratings, self._settings(ColumnSettings), summary.propensity["name"] == "column"
+        )
+        model = DebiasedMFModel(fold_in(self.trained, side, standard, attributes))
+        self._hand_params_to(model)
+        return model
+
+    def _contents(self) -> Contents:
+        return Contents(self.trained.tables, summaries.to_json(self.trained.summary))
+
+    @classmethod
+    def _from_contents(cls, spark: SparkSession, contents: Contents) -> Self:
+        return cls(Trained(spark, contents.tables, summaries.from_json(contents.summary)))

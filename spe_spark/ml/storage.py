@@ -1,0 +1,126 @@
+"""Saving and loading models as Parquet and JSON. docs/format.md describes the layout.
+
+A save only adds files: new tables first, then one metadata file that names them. The newest metadata
+wins, and older saves are removed last, so a failure at any point leaves a whole model.
+"""
+
+import json
+import time
+import uuid
+from typing import Any, NamedTuple, Self
+
+from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from spe_spark.errors import InputError
+from spe_spark.ml.params import SettingsParams
+from spe_spark.runtime import documents
+from spe_spark.runtime.tables import RowTable
+
+FORMAT_VERSION = 1
+_TABLES = ("users", "items")
+
+
+class Contents(NamedTuple):
+    tables: tuple[RowTable, RowTable]
+    summary: dict[str, Any]
+
+
+class Stored(SettingsParams, MLReadable, MLWritable):
+    """A model made of two tables and a summary."""
+
+    def _contents(self) -> Contents:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_contents(cls, spark: SparkSession, contents: Contents) -> Self:
+        raise NotImplementedError
+
+    def write(self) -> "Writer":
+        return Writer(self)
+
+    @classmethod
+    def read(cls) -> "Reader":
+        return Reader(cls)
+
+
+class Writer(MLWriter):
+    def __init__(self, model: Stored) -> None:
+        super().__init__()
+        self._model = model
+
+    def save(self, path: Any) -> None:
+        """Unlike Spark's own writers, `overwrite()` deletes nothing first, and never what is not a model."""
+        spark, path = self.sparkSession, str(path)
+        earlier = _saves(spark, path)
+        if earlier and not self.shouldOverwrite:
+            raise InputError(
+                f"{path} already holds a model. Use write().overwrite().save(path) to replace it."
+            )
+        if not earlier and any(
+            not name.startswith(("tables-", "metadata")) for name in documents.entries(spark, path)
+        ):
+            raise InputError(f"{path} holds something other than a model. Save to a new or empty folder.")
+
+        contents, folder = self._model._contents(), f"tables-{uuid.uuid4().hex}"
+        for name, table in zip(_TABLES, contents.tables, strict=True):
+            table.write(f"{path}/{folder}/{name}")
+        metadata = {
+            "class": f"spe_spark.{type(self._model).__name__}",
+            "formatVersion": FORMAT_VERSION,
+            "timestamp": max(
+                [time.time_ns() // 10**6, *(save["timestamp"] + 1 for save in earlier.values())]
+            ),
+            "sparkVersion": spark.version,
+            "uid": self._model.uid,
+            "paramMap": self._model._values(),
+            "defaultParamMap": {},
+            "tables": folder,
+            "schemas": [table.schema.jsonValue() for table in contents.tables],
+            "summary": contents.summary,
+        }
+        documents.add(spark, f"{path}/metadata", json.dumps(metadata, allow_nan=False))
+        for file, save in earlier.items():
+            documents.remove(
+                spark, file, f"{path}/tables-{uuid.UUID(save['tables'].removeprefix('tables-')).hex}"
+            )
+
+
+class Reader(MLReader):
+    def __init__(self, kind: type[Stored]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: Any, detach: bool = True) -> Any:
+        """With `detach`, the tables are read at once, so the model outlives its files."""
+        spark, path = self.sparkSession, str(path)
+        saves = _saves(spark, path).values()
+        if not saves:
+            raise InputError(f"{path} holds no saved model. In a run folder, the model is in `model`.")
+        saved = max(saves, key=lambda save: (save["timestamp"], save["tables"]))
+        if saved["class"] != f"spe_spark.{self._kind.__name__}":
+            raise InputError(f"{path} holds a {saved['class']}, not a {self._kind.__name__}.")
+        if saved["formatVersion"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} is in format {saved['formatVersion']}, from a newer spe-spark. Upgrade to read it."
+            )
+        users, items = (
+            RowTable(
+                spark,
+                spark.read.schema(T.StructType.fromJson(schema)).parquet(f"{path}/{saved['tables']}/{name}"),
+            )
+            for name, schema in zip(_TABLES, saved["schemas"], strict=True)
+        )
+        tables = (users.detached(), items.detached()) if detach else (users, items)
+        model = self._kind._from_contents(spark, Contents(tables, saved["summary"]))
+        return model._resetUid(saved["uid"]).setParams(**saved["paramMap"])
+
+
+def _saves(spark: SparkSession, path: str) -> dict[str, dict[str, Any]]:
+    """Our metadata files under a path, parsed."""
+    found = {file: json.loads(text) for file, text in documents.read_all(spark, f"{path}/metadata").items()}
+    for save in found.values():
+        if "formatVersion" not in save:
+            raise InputError(f"{path} holds a {save.get('class')}, which is not a model of spe-spark.")
+    return found

@@ -1,0 +1,159 @@
+"""Logistic regression of rated or not, over all pairs (after Schnabel et al. 2016).
+
+    p = sigmoid(a_u + b_i + x_u' M y_i)      x and y are attributes, where both sides have them
+
+All pairs are too many, so each side is stood for by a sample of its rows, weighted by the inverse of
+their chance of being drawn. M is fitted to the pairs between the two samples. Each row's intercept is
+then set so that its expected count is its real one, which is the likelihood's own condition. With up
+to `_SAMPLE` rows a side, nothing is left out.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from spe_spark.data.census import Census, Totals
+from spe_spark.kernels.hashing import random_vectors
+from spe_spark.propensity.estimate import Estimate, Pair
+from spe_spark.runtime.block import Arrays, Block, Part, Side
+from spe_spark.runtime.exchange import Exchange, Rows, State, Sums
+
+_SAMPLE = 1000
+_RIDGE = 10.0  # On M: a prior standard deviation of about 0.3 on the log odds.
+_STREAM = 11
+
+
+class _Sample(NamedTuple):
+    keys: np.ndarray
+    counts: np.ndarray
+    weights: np.ndarray
+    attributes: np.ndarray
+
+
+def formula(pair: Pair, density: float) -> Any:
+    chance = 1 / (1 + pair.exp(-pair.clip(pair.dot("logit"), -40.0, 40.0)))
+    return pair.where(pair.of(Side.USER, "count") * pair.of(Side.ITEM, "count") > 0, chance, density)
+
+
+def estimate(census: Census, attributes: Mapping[Side, State]) -> Estimate:
+    """Four sweeps. One side's attributes alone add nothing to its intercepts, and are not used."""
+    exchange, totals = census.exchange, census.totals
+    state = [census.counts(side) | dict(attributes[side] if len(attributes) == 2 else {}) for side in Side]
+    drawn = [
+        exchange.sweep(side, partial(_draw, census.part, totals), state[side], census.counts(side.other)).sums
+        for side in Side
+    ]
+    users, items = (_Sample(*map(np.concatenate, zip(*sums["sample"], strict=True))) for sums in drawn)
+    users, items = (
+        each._replace(weights=each.weights * totals.ratings / (each.weights @ each.counts))
+        for each in (users, items)
+    )
+
+    matrix = _interactions(users, items, np.concatenate(drawn[Side.USER]["rated"]))
+    maps = (matrix, np.eye(matrix.shape[1]))
+    samples, terms = (users, items), (users.attributes @ matrix, items.attributes)
+    intercepts = [np.zeros(len(users.keys)), np.zeros(len(items.keys))]
+    for side in [*Side] * 8:
+        facing = (samples[side.other].weights, intercepts[side.other], terms[side.other])
+        intercepts[side] = _intercepts(samples[side].counts, terms[side], *facing)
+
+    memory = [
+        [
+            each.tolist()
+            for each in (maps[side], samples[side.other].weights, intercepts[side.other], terms[side.other])
+        ]
+        for side in Side
+    ]
+    user_state, item_state = (statistics(exchange, side, memory, state[side]) for side in Side)
+    return Estimate(
+        "logistic",
+        formula,
+        {"density": totals.ratings / totals.pairs},
+        (user_state, item_state),
+        memory=memory,
+    )
+
+
+def statistics(exchange: Exchange, side: Side, memory: list[Any], own: State) -> State:
+    """`count` and `logit` for any rows, from their `count` and `attributes`."""
+    to_terms, *facing = map(np.array, memory[side])
+    return {"count": own["count"]} | exchange.sweep(side, partial(_logits, to_terms, facing), own).state
+
+
+def _chances(totals: Totals, side: Side, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each row's chance of being drawn, or 0 if it is not. Heavy rows are favoured, as they weigh most."""
+    rows = totals.rows[side]
+    chances = np.minimum(1, _SAMPLE * (counts / totals.ratings + 1 / rows) / 2) if rows > _SAMPLE else 1.0
+    return chances * (counts > 0) * (random_vectors(keys, 1, _STREAM)[:, 0] / 12**0.5 + 0.5 <= chances)
+
+
+def _attributes(own: Rows) -> np.ndarray:
+    return own["attributes"] if "attributes" in own else np.empty((len(own["count"]), 0))
+
+
+def _draw(part: Part, totals: Totals, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
+    chances = _chances(totals, block.side, block.keys, own["count"])
+    drawn = chances > 0
+    sample = (block.keys[drawn], own["count"][drawn], 1 / chances[drawn], _attributes(own)[drawn])
+    pairs = block.pairs(part)
+    rows, columns = pairs.rows, pairs.columns[pairs.positions]
+    both = drawn[rows] & (_chances(totals, block.side.other, block.touched, other["count"]) > 0)[columns]
+    return {}, {"sample": [sample], "rated": [np.c_[block.keys[rows[both]], block.touched[columns[both]]]]}
+
+
+def _interactions(users: _Sample, items: _Sample, rated_keys: np.ndarray) -> np.ndarray:
+    """M, from the 0/1 matrix between the samples. Free intercepts absorb the way they were drawn."""
+    x, y = users.attributes.astype(float), items.attributes.astype(float)
+    shape = (x.shape[1], y.shape[1])
+    if not all(shape):
+        return np.zeros(shape)
+    rated = np.zeros((len(x), len(y)))
+    rated[np.searchsorted(users.keys, rated_keys[:, 0]), np.searchsorted(items.keys, rated_keys[:, 1])] = 1
+    base = np.log((rated.sum() + 1) / rated.size)
+    ridge = np.r_[np.full(len(x) + len(y), 0.1), np.full(shape[0] * shape[1], _RIDGE)]
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        a, b, matrix = np.split(values, [len(x), len(x) + len(y)])
+        logits = base + a[:, None] + b + x @ matrix.reshape(shape) @ y.T
+        excess = expit(logits) - rated
+        gradient = np.r_[excess.sum(axis=1), excess.sum(axis=0), (x.T @ excess @ y).ravel()]
+        return (
+            np.logaddexp(0, logits) - rated * logits
+        ).sum() + ridge @ values**2 / 2, gradient + ridge * values
+
+    best = minimize(loss, np.zeros(len(ridge)), jac=True, method="L-BFGS-B", options={"maxiter": 300})
+    return best.x[len(x) + len(y) :].reshape(shape)
+
+
+def _intercepts(
+    counts: np.ndarray, terms: np.ndarray, weights: np.ndarray, facing: np.ndarray, facing_terms: np.ndarray
+) -> np.ndarray:
+    """Solve count = sum of weight x sigmoid(intercept + ...) by Newton's method, once for rows that are alike."""
+    kinds, kind = np.unique(np.c_[counts, terms], axis=0, return_inverse=True)
+    solved = np.empty(len(kinds))
+    for first in range(0, len(kinds), 256):
+        some = kinds[first : first + 256]
+        wanted, rest = some[:, 0].clip(0.25, weights.sum() - 0.25), facing + some[:, 1:] @ facing_terms.T
+        intercepts = np.log(wanted / (np.exp(rest) @ weights))  # Exact where all chances are small.
+        for _ in range(30):
+            chances = expit(intercepts[:, None] + rest)
+            step = ((wanted - chances @ weights) / ((chances * (1 - chances)) @ weights + 1e-9)).clip(-2, 2)
+            intercepts += step
+            if np.abs(step).max() < 1e-3:
+                break
+        solved[first : first + 256] = intercepts
+    return solved[kind.ravel()]
+
+
+def _logits(
+    to_terms: np.ndarray, facing: list[np.ndarray], block: Block, own: Rows, _: Rows
+) -> tuple[Arrays, Sums]:
+    """Vectors whose dot product is a pair's log odds."""
+    terms = own["attributes"] @ to_terms if to_terms.size else np.empty((len(block.keys), 0))
+    ends = np.ones((len(terms), 2))
+    ends[:, block.side] = _intercepts(own["count"], terms, *facing)
+    return {"logit": np.c_[ends, terms].astype(np.float32)}, {}

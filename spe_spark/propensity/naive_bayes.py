@@ -1,0 +1,44 @@
+"""Propensities from the rating alone (Schnabel et al. 2016): P(r | rated) x density / P(r).
+
+P(r) comes from a sample of randomly assigned ratings.
+"""
+
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spe_spark.data.census import Census, nearest_level, rating_counts
+from spe_spark.errors import InputError
+from spe_spark.propensity.estimate import Estimate, Pair
+
+_MOST_LEVELS = 21
+
+
+def formula(pair: Pair, levels: list[float], chances: list[float]) -> Any:
+    return pair.lookup(levels, chances)
+
+
+def estimate(census: Census, random_ratings: DataFrame | None) -> Estimate:
+    """`random_ratings` has a `rating` column. A scale with many values is cut into even steps."""
+    if random_ratings is None:
+        raise InputError(
+            "The propensity naive-bayes needs a sample of randomly assigned ratings. "
+            "Give one with --random-ratings, or with setRandomRatings in the API."
+        )
+    totals = census.totals
+    step = totals.unit / 1000  # Bounds what is collected from a continuous scale.
+    sample = random_ratings.where("rating is not null").groupBy(F.round(F.col("rating") / step))
+    found = np.array(sample.agg(F.min("rating"), F.count("*")).collect()).reshape(-1, 3)
+    if not len(found):
+        raise InputError("The sample of randomly assigned ratings is empty.")
+    levels = np.unique([*found[:, 1], totals.low, totals.high])
+    if len(levels) > _MOST_LEVELS:
+        levels = np.linspace(levels[0], levels[-1], _MOST_LEVELS // 2)
+
+    # Laplace smoothing: a value missing from either side must not give a chance of 0 or infinity.
+    random = np.bincount(nearest_level(levels, found[:, 1]), found[:, 2], len(levels)) + 1
+    rated = np.maximum(rating_counts(census.exchange, census.part, levels), 1)
+    chances = np.minimum(rated / totals.pairs / (random / random.sum()), 1)
+    return Estimate("naive-bayes", formula, {"levels": levels.tolist(), "chances": chances.tolist()})

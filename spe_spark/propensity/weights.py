@@ -1,0 +1,105 @@
+"""From propensities to training weights: w = p^-power, clipped, and scaled to average 1.
+
+The scaling keeps a method from winning merely by changing the penalty or the step size.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spe_spark.data.census import Census
+from spe_spark.kernels.sparse import row_sums
+from spe_spark.propensity.estimate import BlockPairs, Estimate
+from spe_spark.runtime.block import Arrays, Block, Part, Side
+from spe_spark.runtime.exchange import Rows, Sums
+from spe_spark.solvers.weighted import WeightedBlock, WeightedRatings, Weights
+
+if TYPE_CHECKING:
+    from spe_spark.settings.model import ModelSettings
+
+_POWERS = np.linspace(1, 0, 21)
+_LEAST_EFFECTIVE_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """w = min(p^-`power`, `cap`) / `normaliser`."""
+
+    power: float = 1.0
+    cap: float | None = None
+    normaliser: float = 1.0
+
+
+def propensities(
+    formula: Callable[..., Any], constants: Mapping[str, Any], block: Block, own: Rows, other: Rows
+) -> np.ndarray:
+    """One for each of a block's ratings; NaN where a held-out file logged none."""
+    return formula(BlockPairs(block, own, other), **constants)
+
+
+def weights_of(estimate: Estimate, weighting: Weighting) -> Weights:
+    return Weights(partial(_weights, estimate.formula, estimate.constants, weighting), estimate.state)
+
+
+def weigh(census: Census, estimate: Estimate, settings: "ModelSettings") -> tuple[WeightedRatings, Weighting]:
+    """One sweep, and one more each for choosing the power and for clipping."""
+    power = settings.weight_power
+    if power is None:
+        tempered = settings.learns_priors and estimate.name not in ("spe", "none")
+        power = _choose_power(census, estimate) if tempered else 1.0
+    weighting = Weighting(power)
+    mean_weight, mean_rating = mean_weight_and_rating(census, estimate, weighting)
+    if settings.weight_clip:
+        weighting = replace(weighting, cap=settings.weight_clip * mean_weight)
+        mean_weight, mean_rating = mean_weight_and_rating(census, estimate, weighting)
+    weighting = replace(weighting, normaliser=mean_weight)
+    return WeightedRatings(census, weights_of(estimate, weighting), mean_rating), weighting
+
+
+def _weights(
+    formula: Callable[..., Any],
+    constants: Mapping[str, Any],
+    weighting: Weighting,
+    block: Block,
+    *state: Rows,
+) -> np.ndarray:
+    weights = propensities(formula, constants, block, *state) ** -weighting.power
+    if weighting.cap:
+        weights = np.minimum(weights, weighting.cap)
+    weights /= weighting.normaliser
+    weights[np.isnan(weights)] = 1  # Held-out ratings that come without propensities count alike.
+    return weights
+
+
+def mean_weight_and_rating(census: Census, estimate: Estimate, weighting: Weighting) -> tuple[float, float]:
+    def total(rows: WeightedBlock, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
+        weighted = rows.weights * (rows.block.ratings - np.float32(centre))
+        return {}, {"sums": np.array([row_sums(rows.pairs, each).sum() for each in (rows.weights, weighted)])}
+
+    centre = census.totals.mean
+    unscaled = WeightedRatings(census, weights_of(estimate, weighting), centre)
+    weight, weighted = unscaled.sweep(Side.USER, total).sums["sums"].tolist()
+    return weight / census.totals.ratings, centre + weighted / weight
+
+
+def _choose_power(census: Census, estimate: Estimate) -> float:
+    """The largest power that leaves enough effective sample. Learned priors read weights as precisions."""
+    kernel = partial(_power_sums, census.part, estimate.formula, estimate.constants)
+    sums = census.exchange.sweep(Side.USER, kernel, *estimate.state).sums["sums"]
+    shares = sums[:, 0] ** 2 / sums[:, 1] / census.totals.ratings
+    return round(float(_POWERS[np.argmax(shares >= _LEAST_EFFECTIVE_SHARE)]), 2)
+
+
+def _power_sums(
+    part: Part, formula: Callable[..., Any], constants: Mapping[str, Any], block: Block, *state: Rows
+) -> tuple[Arrays, Sums]:
+    chances = propensities(formula, constants, block, *state)[block.pairs(part).positions]
+    weights, step = np.ones(len(chances)), chances.astype(float) ** (_POWERS[1] - 1)
+    sums = []
+    for _ in _POWERS:
+        sums.append((weights.sum(), weights @ weights))
+        weights *= step
+    return {}, {"sums": np.array(sums[::-1])}

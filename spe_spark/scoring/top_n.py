@@ -1,0 +1,128 @@
+"""Top-N lists for askers among candidates, on any deployment.
+
+Askers and their exclusions are shuffled into blocks. Each block is sent the candidates in pieces, which
+it scores one at a time, so memory never grows with askers x candidates.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spe_spark.kernels.ranking import Banned, Blend, Heaps, Vectors, best_first, empty_heaps, offer
+from spe_spark.kernels.sparse import floats
+from spe_spark.runtime import mail, session
+from spe_spark.runtime.assembly import assemble
+from spe_spark.runtime.block import PARTS, Arrays, Side
+from spe_spark.runtime.ids import locate, text_from_arrays
+from spe_spark.runtime.parcels import Parcel, cut_ratings, cut_rows
+
+_SCHEMA = "asker string, best array<struct<id: string, score: float, rating: float>>"
+_ASKERS_PER_BLOCK, _PLACES_PER_BLOCK, _PLACES_PER_BATCH = 200_000, 5_000_000, 200_000
+_CANDIDATES_PER_PIECE = 100_000
+
+Prepare = Callable[[Arrays], tuple[np.ndarray, np.ndarray | None]]
+"""From a table's columns to its vectors for the rating, and for the pick if there is one."""
+
+
+@dataclass(frozen=True)
+class Party:
+    """`frame` has a distinct text `id`, and the columns that `prepare` reads. `rows` may be an overestimate."""
+
+    frame: DataFrame
+    prepare: Prepare
+    rows: int
+
+
+def top_n(
+    askers: Party, candidates: Party, exclude: DataFrame | None, size: int, blend: Blend, seed: int
+) -> DataFrame:
+    """`asker`, and `best` in order. `exclude` has `user` for the asker and `item` for the candidate. Lazy."""
+    size, cores = max(1, min(size, candidates.rows)), session.cores(askers.frame.sparkSession)
+    load = askers.rows * max(1 / _ASKERS_PER_BLOCK, size / _PLACES_PER_BLOCK)
+    blocks = cores * max(1, math.ceil(load / cores))
+    posted = [
+        mail.post(askers.frame, partial(cut_rows, topic="askers", blocks=blocks, seed=seed), blocks),
+        mail.post(candidates.frame, partial(_to_every_block, blocks, seed), blocks),
+    ]
+    if exclude is not None:
+        posted.append(
+            mail.post(exclude, partial(cut_ratings, blocks=blocks, seed=seed, sides=[Side.USER]), blocks)
+        )
+    ordered = mail.deliver(posted, blocks).sortWithinPartitions(F.col("topic") == "candidates")
+    return ordered.mapInArrow(partial(_rank, askers.prepare, candidates.prepare, size, blend), _SCHEMA)
+
+
+def _to_every_block(blocks: int, seed: int, table: pa.Table) -> Iterator[Parcel]:
+    for first in range(0, len(table), _CANDIDATES_PER_PIECE):
+        (piece,) = cut_rows(table.slice(first, _CANDIDATES_PER_PIECE), "candidates", 1, seed)
+        yield from (piece._replace(block=block) for block in range(blocks))
+
+
+def _vectors(prepare: Prepare, arrays: Arrays) -> Vectors:
+    ratings, picks = prepare(arrays)
+    return Vectors(arrays["keys"], floats(ratings), floats(ratings[:0] if picks is None else picks))
+
+
+def _ids(pieces: Iterable[Arrays]) -> pa.Array:
+    texts = [text_from_arrays(piece["id_offsets"], piece["id_bytes"]) for piece in pieces]
+    return pa.concat_arrays([pa.array([], pa.large_string()), *texts])
+
+
+def _banned(parcels: list[Parcel], keys: np.ndarray) -> Banned:
+    excluded = assemble(parcels, Side.USER)
+    rows, found = locate(excluded["keys"], keys)
+    start, stop = np.zeros((2, len(keys)), np.int64)
+    start[found], stop[found] = excluded["bounds"][rows * PARTS], excluded["bounds"][(rows + 1) * PARTS]
+    return Banned(start, stop, excluded["touched"].take(excluded["columns"]))
+
+
+def _rank(
+    prepare_askers: Prepare,
+    prepare_candidates: Prepare,
+    size: int,
+    blend: Blend,
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    parcels, early, first_piece = mail.unwrap(batches), [], []
+    for parcel in parcels:
+        if parcel.topic == "candidates":
+            first_piece = [parcel]
+            break
+        early.append(parcel)
+    pieces = [parcel.arrays for parcel in early if parcel.topic == "askers"]
+    if not pieces:
+        for _ in parcels:  # A worker that leaves its input unread is not reused.
+            pass
+        return
+    askers = Vectors(
+        *map(np.concatenate, zip(*(_vectors(prepare_askers, piece) for piece in pieces), strict=True))
+    )
+    banned, heaps = _banned(early, askers.keys), empty_heaps(len(askers.keys), size)
+    names, offered = [], 0
+    for parcel in itertools.chain(first_piece, parcels):
+        offer(askers, _vectors(prepare_candidates, parcel.arrays), offered, blend, banned, heaps)
+        names.append({name: parcel.arrays[name] for name in ("id_offsets", "id_bytes")})
+        offered += len(parcel.arrays["keys"])
+    yield from _lists(_ids(pieces), _ids(names), heaps)
+
+
+def _lists(askers: pa.Array, candidates: pa.Array, heaps: Heaps) -> Iterator[pa.RecordBatch]:
+    step = max(1, _PLACES_PER_BATCH // heaps.scores.shape[1])
+    for first in range(0, len(askers), step):
+        best = best_first(Heaps(*(values[first : first + step] for values in heaps)))
+        filled = best.numbers >= 0
+        columns = [
+            candidates.take(best.numbers[filled]).cast(pa.string()),
+            best.scores[filled],
+            best.ratings[filled],
+        ]
+        entries = pa.StructArray.from_arrays(columns, ["id", "score", "rating"])
+        lists = pa.ListArray.from_arrays(pa.array(np.r_[0, filled.sum(axis=1).cumsum()], pa.int32()), entries)
+        yield pa.record_batch({"asker": askers[first : first + step].cast(pa.string()), "best": lists})

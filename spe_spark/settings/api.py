@@ -1,0 +1,57 @@
+"""Settings that only the Python API has."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from spe_spark.settings.base import Settings
+
+
+class OutputSettings(Settings):
+    prediction_col: str = "prediction"
+    """The column that `transform` adds."""
+    fallback_col: str | None = None
+    """If set, `transform` adds this column: `user`, `item` or `both` where that is unknown, else null."""
+    cold_start_strategy: Literal["mean", "nan", "drop"] = "mean"
+    """What a pair with an unknown user or item gets: the mean plus the known bias, NaN, or no row."""
+    gamma: float = Field(0.0, ge=0, le=1000)
+    """How much `recommendFor...` favours likely picks over high ratings. 0 ranks by rating."""
+
+
+class FittingSettings(Settings):
+    validation_indicator_col: str | None = None
+    """A boolean column. Rows where it is true are not trained on, and decide when to stop."""
+
+
+class MLlibSettings(Settings):
+    """MLlib's tuning knobs, accepted so that a program can move over. None changes anything."""
+
+    num_user_blocks: int = 10
+    """Ignored: block counts follow the data."""
+    num_item_blocks: int = 10
+    """Ignored: block counts follow the data."""
+    block_size: int = 4096
+    """Ignored."""
+    checkpoint_interval: int = 10
+    """Ignored: lineage is always cut."""
+    intermediate_storage_level: str = "MEMORY_AND_DISK"
+    """Ignored."""
+    final_storage_level: str = "MEMORY_AND_DISK"
+    """Ignored."""
+    implicit_prefs: Literal[False] = False
+    """Only explicit ratings are supported."""
+    nonnegative: Literal[False] = False
+    """Factors cannot be constrained."""
+
+
+class EvaluatorSettings(Settings):
+    prediction_col: str = "prediction"
+    """The column of predictions."""
+    metric_name: Literal["rmse", "mse", "mae"] = "rmse"
+    """The error to estimate."""
+    estimator: Literal["naive", "ips", "snips", "dr"] = "snips"
+    """How to correct for selection. All but `naive` read the propensity column."""
+    held_out_share: float | None = Field(None, gt=0, le=1)
+    """For `ips` and `dr`: the evaluated rows' share of all ratings. Unset: propensities count as scores."""
+    num_pairs: float | None = Field(None, ge=1)
+    """For `ips` and `dr`: users times items. Default: those of the evaluated rows."""

@@ -1,0 +1,107 @@
+"""Where training starts: at random, from an earlier fit, or from the residuals of a biases-only fit."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from spe_spark.kernels.hashing import random_vectors
+from spe_spark.kernels.sparse import floats
+from spe_spark.runtime.block import Arrays, Block, Part, Side
+from spe_spark.runtime.exchange import NO_STATE, Rows, State, Sums
+from spe_spark.solvers import als
+from spe_spark.solvers.factors import Factors, Predictor
+from spe_spark.solvers.priors import Priors
+from spe_spark.solvers.selection import Selection
+from spe_spark.solvers.singular import decompose, scale_of
+from spe_spark.solvers.weighted import WeightedRatings
+
+
+def random_start(
+    ratings: WeightedRatings,
+    predictor: Predictor,
+    seed: int,
+    earlier: tuple[State, State] = (NO_STATE, NO_STATE),
+) -> Factors:
+    """Small random vectors, except for rows that are `known` in the `earlier` state, which is carried over."""
+    census = ratings.census
+    users, items = (
+        {**earlier[side]}
+        | census.exchange.sweep(
+            side,
+            partial(_random, predictor, census.totals.unit, seed * 2 % 2**62 + side),
+            {**earlier[side], **census.counts(side)},
+        ).state
+        for side in Side
+    )
+    return Factors((users, items), predictor)
+
+
+def under_priors(
+    ratings: WeightedRatings, start: Factors, selections: list[Selection]
+) -> tuple[Factors, Priors]:
+    """Priors that suit the starting vectors, keeping what those were trained under."""
+    census = ratings.census
+    priors = Priors.initial(census.totals.unit, start.predictor, selections)
+    if isinstance(start.regulariser, Priors):
+        priors = priors.inheriting(start.regulariser)
+    users, items = (
+        census.exchange.sweep(
+            side, priors.adopt, start.state[side] | selections[side].state | census.counts(side)
+        )
+        for side in Side
+    )
+    priors = priors.refitted(Side.USER, users.sums).refitted(Side.ITEM, items.sums)
+    return Factors((users.state, items.state), start.predictor), priors
+
+
+def biases_only(ratings: WeightedRatings, selections: list[Selection], iterations: int) -> Factors:
+    """The mean and two biases, with learned priors."""
+    zeros = random_start(ratings, Predictor.of(ratings, 0, True), 0)
+    steps = als.iterate(
+        ratings, *under_priors(ratings, zeros, selections), (selections[0].state, selections[1].state)
+    )
+    return next(itertools.islice(steps, iterations - 1, None)).factors
+
+
+def spectral_start(
+    ratings: WeightedRatings, predictor: Predictor, selections: list[Selection], seed: int
+) -> Factors:
+    """Biases from a biases-only fit, and vectors from the singular vectors of its residuals."""
+    census, biases = ratings.census, biases_only(ratings, selections, 2)
+    state = (biases.vectors(Side.USER), biases.vectors(Side.ITEM))
+    singular = decompose(census, predictor.rank, 2, seed, partial(_residuals, biases.predictor), state)
+    # A column of a unit singular vector times `scale_of` has a mean square over ratings of about 1 / N.
+    shares = singular.values / (singular.values[0] or 1)
+    lengths = floats(np.sqrt(0.1 * census.totals.unit * census.totals.ratings * shares))
+    users, items = (
+        census.exchange.sweep(
+            side, partial(_spectral, lengths), state[side] | singular.state[side] | census.counts(side)
+        ).state
+        for side in Side
+    )
+    return replace(biases, state=(users, items), predictor=predictor, regulariser=None)
+
+
+def _random(
+    predictor: Predictor, unit: float, stream: int, block: Block, own: Rows, _: Rows
+) -> tuple[Arrays, Sums]:
+    size = np.float32(0.3 * (unit / max(predictor.rank, 1)) ** 0.5)
+    vectors, rated = random_vectors(block.keys, predictor.width, stream) * size, own["count"] > 0
+    if predictor.biased:
+        vectors[:, -1] = 0
+    else:  # With no biases, one coordinate must carry the mean.
+        vectors[:, 0] += abs(predictor.mean) ** 0.5 * (np.sign(predictor.mean) if block.side else 1)
+    if "known" in own:
+        vectors[own["known"]] = own["vector"][own["known"]]
+    return {"vector": vectors * rated[:, None], "known": rated}, {}
+
+
+def _residuals(predictor: Predictor, block: Block, part: Part, own: Rows, other: Rows) -> np.ndarray:
+    return block.ratings - predictor.unclipped(block.pairs(part), own["vector"], other["vector"])
+
+
+def _spectral(lengths: np.ndarray, block: Block, own: Rows, _: Rows) -> tuple[Arrays, Sums]:
+    vectors = np.column_stack([own["singular"] * scale_of(own["count"]) * lengths, own["vector"]])
+    return {"vector": vectors, "known": own["known"]}, {}
