@@ -15,3 +15,9 @@ class InputError(SpeSparkError, ValueError):
 
 class TrainingError(SpeSparkError, RuntimeError):
     """Training could not give a usable model."""
+
+
+class GateError(SpeSparkError):
+    """A model was trained and kept, but is not good enough to publish."""
+
+    exit_code = 3

@@ -2,8 +2,13 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pyspark.sql import SparkSession
+
+from spe_spark import DebiasedMF
+from spe_spark.data.simulator import simulate
+from spe_spark.settings.simulation import SimulationSettings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -12,7 +17,11 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("spark")
+    # Workers run without the libraries that only the driver may need.
+    for name in ("pydantic", "rich", "matplotlib", "jinja2", "optuna", "pooch"):
+        (scratch / f"{name}.py").write_text("raise ImportError('executors must not import this')")
     settings = {
+        "spark.executorEnv.PYTHONPATH": str(scratch),
         "spark.driver.memory": "2g",
         # Tests are many short jobs, which the JVM's quick compiler serves best.
         "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m "
@@ -33,3 +42,23 @@ def real_data():
     if "SPE_SPARK_DATA" not in os.environ:
         pytest.skip("real ratings cannot be redistributed; set SPE_SPARK_DATA to a folder of them")
     return Path(os.environ["SPE_SPARK_DATA"])
+
+
+@pytest.fixture(scope="session")
+def world():
+    """A small simulation: (self-selected ratings with their propensities, random ratings), in pandas."""
+    settings = SimulationSettings(
+        users=120, items=80, ratings=2500, random_ratings=800, rank=2, item_skew=1.0
+    )
+    return tuple(draw.rows(np.arange(120)).to_pandas() for draw in simulate(settings))
+
+
+@pytest.fixture(scope="session")
+def ratings(spark, world):
+    return spark.createDataFrame(world[0]).cache()
+
+
+@pytest.fixture(scope="session")
+def model(ratings):
+    """The default model, at a small rank."""
+    return DebiasedMF(rank=4, maxIter=8).fit(ratings)

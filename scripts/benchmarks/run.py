@@ -105,7 +105,7 @@ def main() -> None:
         "spark.kryoserializer.buffer.max": "1g",
     }
     spark = SparkSession.builder.master(arguments.master).config(map=settings).getOrCreate()
-    blas = spark._jvm.org.apache.spark.ml.linalg.BLAS.nativeBLAS().getClass().getSimpleName()
+    blas = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
     if blas != "JNIBLAS":
         raise SystemExit("MLlib has no native BLAS, so this would flatter us. Install libopenblas0-pthread.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spe_spark.data.ratings import column, id_column
+from spe_spark.data.columns import column, id_column
 from spe_spark.errors import InputError
 from spe_spark.runtime.block import Side
 from spe_spark.runtime.exchange import Exchange, Field

@@ -71,6 +71,12 @@ def count_rows(exchange: Exchange, part: Part, side: Side, other_counts: Field) 
     return exchange.sweep(side, partial(_reach, part), other={"count": other_counts})
 
 
+def count_known(exchange: Exchange, side: Side, known: Field) -> int:
+    return exchange.sweep(
+        side, lambda _, own, __: ({}, {"rows": int(own["known"].sum())}), {"known": known}
+    ).sums["rows"]
+
+
 def rating_counts(exchange: Exchange, part: Part, levels: np.ndarray) -> np.ndarray:
     """How many ratings lie nearest to each of the ascending `levels`."""
 

@@ -4,18 +4,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from spe_spark.data.ratings import Ratings
 from spe_spark.errors import InputError
 from spe_spark.runtime.assembly import FAULTS
 from spe_spark.runtime.block import Arrays, Block, Part, Side
 from spe_spark.runtime.choosing import Needs, open_exchange
 from spe_spark.runtime.exchange import Exchange, Rows, Source, Sums
+
+if TYPE_CHECKING:
+    from spe_spark.data.ratings import Ratings
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Layout:
 
 @contextmanager
 def lay_out(
-    ratings: Ratings, needs: Needs, seed: int, extra_ids: Mapping[Side, DataFrame] | None = None
+    ratings: "Ratings", needs: Needs, seed: int, extra_ids: Mapping[Side, DataFrame] | None = None
 ) -> Iterator[Layout]:
     """Shuffle the ratings into blocks, which are released on leaving. Raises `InputError` for bad rows."""
     with open_exchange(Source(ratings.frame, extra_ids or {}, seed), needs) as exchange:

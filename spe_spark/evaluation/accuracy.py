@@ -9,6 +9,7 @@ import numpy as np
 from spe_spark.data.census import Census
 from spe_spark.data.layout import Layout
 from spe_spark.evaluation.estimates import Estimates, HeldOut, estimate
+from spe_spark.propensity import simple
 from spe_spark.propensity.estimate import Estimate
 from spe_spark.propensity.weights import Weighting, mean_weight_and_rating, weights_of
 from spe_spark.runtime.block import Part, Side
@@ -19,11 +20,14 @@ from spe_spark.solvers.weighted import WeightedBlock
 MODEL, CONSTANT = "model", "constant"
 
 
-def held_out(layout: Layout, census: Census, propensities: Estimate, part: Part) -> HeldOut:
+def held_out(layout: Layout, census: Census, propensities: Estimate | None, part: Part) -> HeldOut:
     """Scale the propensities to chances of being among this part's ratings.
 
     A logged propensity is the chance of being rated at all; an estimated one, of being trained on.
+    Without propensities, only the naive estimate is made.
     """
+    if propensities is None or propensities.name == "none":
+        return HeldOut(census, part, weights_of(simple.uniform(census), Weighting(0.0)), corrected=False)
     logged = propensities.name == "column"
     share = max(layout.sizes[part], 1) / (layout.sizes[Part.ALL] if logged else census.totals.ratings)
     if not propensities.is_probability:  # A score becomes a chance when the sum of 1 / p is mn.
@@ -36,8 +40,14 @@ def held_out(layout: Layout, census: Census, propensities: Estimate, part: Part)
     return HeldOut(census, part, inverse, None if logged else census.totals.pairs)
 
 
-def measure(held: HeldOut, models: Mapping[str, Factors]) -> dict[str, Any] | None:
-    """The section of metrics.json for one part, or None if it is empty. `models` has `MODEL` and baselines."""
+def matching_estimator(propensities: Estimate | None, objective: str) -> str:
+    if propensities is None or propensities.name == "none":
+        return "naive"
+    return "snips" if objective == "ips" else "dr"
+
+
+def measure(held: HeldOut, models: Mapping[str, Factors]) -> dict[str, Any]:
+    """The section of metrics.json for a part with ratings. `models` has `MODEL` and baselines."""
     predictors = {name: factors.predictor for name, factors in models.items()}
     users, items = (
         {
@@ -48,15 +58,13 @@ def measure(held: HeldOut, models: Mapping[str, Factors]) -> dict[str, Any] | No
         for side in Side
     )
     evaluation = estimate(held, partial(_losses, predictors), (users, items))
-    if evaluation is None:
-        return None
     names = [*predictors, CONSTANT]
     by_user, by_item = (
         {group: _section(names, each) for group, each in side.items()} for side in evaluation.by_group
     )
     return _section(names, evaluation.overall) | {
-        "cold_user_ratings": by_user.get("0", {"count": 0})["count"],
-        "cold_item_ratings": by_item.get("0", {"count": 0})["count"],
+        "cold_user_share": by_user.get("0", {"count": 0})["count"] / evaluation.overall.count,
+        "cold_item_share": by_item.get("0", {"count": 0})["count"] / evaluation.overall.count,
         "by_user_activity": by_user,
         "by_item_popularity": by_item,
     }

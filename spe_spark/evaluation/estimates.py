@@ -64,16 +64,15 @@ class HeldOut(NamedTuple):
     part: Part
     inverse: Weights
     pairs: float | None = None
+    corrected: bool = True
 
 
-def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> Evaluation | None:
-    """Three sweeps. None if the part is empty."""
+def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> Evaluation:
+    """Three sweeps. The part must have ratings."""
     census, part = held_out.census, held_out.part
     ratings = WeightedRatings(census, held_out.inverse, 0.0)
     users, items = ({**state[side], **census.counts(side)} for side in Side)
     sums = ratings.sweep(Side.USER, partial(_fold_sums, part, losses), users, items).sums
-    if not sums["count"]:
-        return None
     centres = sums["losses"] / np.maximum(sums["weights"], 1e-30)[:, None]
     item_terms = ratings.sweep(Side.ITEM, partial(_item_terms, part, losses, centres), items, users)
     final = partial(_final_sums, part, losses, centres)
@@ -85,7 +84,8 @@ def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> E
 
     def summarise(sums: np.ndarray, own: np.ndarray, other: np.ndarray) -> Estimates:
         imputed = centres.mean(axis=0) + own[1:] / own[0] + other[1:] / other[0]
-        return _estimates(sums, stretch * own[0] * other[0], imputed)
+        found = _estimates(sums, stretch * own[0] * other[0], imputed)
+        return found if held_out.corrected else Estimates(found.count, {"naive": found.by_estimator["naive"]})
 
     by_user, by_item = (
         {
@@ -174,7 +174,6 @@ def _fold_sums(
 ) -> tuple[Arrays, Sums]:
     pairs = _Pairs.of(part, losses, rows, own, other)
     return {}, {
-        "count": len(pairs.rows),
         "weights": np.bincount(pairs.folds, pairs.weights, 2),
         "losses": _add_up(pairs.folds, 2, pairs.losses, pairs.weights),
     }

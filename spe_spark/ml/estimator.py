@@ -54,7 +54,9 @@ class DebiasedMF(
         earlier = self._initial_model.trained if self._initial_model else None
         with open_trainer(ratings, settings, self._extras(), earlier) as trainer:
             start = earlier.factors(trainer.exchange) if earlier else None
-            fit = trainer.fit(Part.TRAINING, settings, start, lambda progress: log.info("%s", progress))
+            fit = trainer.fit(
+                Part.TRAINING, settings, start, lambda now: log.info("%s", now.history.iterations[-1])
+            )
             trained = export(trainer, fit, self._settings(OutputSettings).gamma > 0).detached()
         model = DebiasedMFModel(trained, fit.history)
         self._hand_params_to(model)

@@ -59,7 +59,6 @@ class DebiasedEvaluator(
                 census, Part.ALL, weights_of(propensities, Weighting(normaliser=share)), settings.num_pairs
             )
             evaluation = estimate(held, error_losses, (NO_STATE, NO_STATE))
-        assert evaluation is not None
         squared, absolute = evaluation.overall.by_estimator[settings.estimator]
         return {"rmse": squared.root(), "mse": squared, "mae": absolute}[settings.metric_name]
 

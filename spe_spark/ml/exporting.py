@@ -1,8 +1,8 @@
 """From a fit, whose state lives in an exchange, to a model of tables and a summary."""
 
+from spe_spark.data.census import count_known
 from spe_spark.ml.training import Fit, Trainer
-from spe_spark.runtime.block import Arrays, Block, Side
-from spe_spark.runtime.exchange import Rows, Sums
+from spe_spark.runtime.block import Side
 from spe_spark.scoring.trained import SideSummary, Summary, Trained
 from spe_spark.solvers.priors import Priors
 
@@ -22,9 +22,7 @@ def export(trainer: Trainer, fit: Fit, with_singular: bool) -> Trained:
         sides.append(
             SideSummary(
                 id_type=trainer.layout.id_types[side],
-                rows=exchange.sweep(side, _count, {"known": known}).sums["rows"]
-                if attributes
-                else census.totals.rows[side],
+                rows=count_known(exchange, side, known) if attributes else census.totals.rows[side],
                 columns={name: (field.shape or (None,))[0] for name, field in state.items()},
                 features=attributes.features if attributes else [],
                 scaling=fit.selections[side].scaling if fit.selections else None,
@@ -48,7 +46,3 @@ def export(trainer: Trainer, fit: Fit, with_singular: bool) -> Trained:
         weighting=fit.weighting,
     )
     return Trained(exchange.spark, (tables[0], tables[1]), summary)
-
-
-def _count(block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
-    return {}, {"rows": int(own["known"].sum())}

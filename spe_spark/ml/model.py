@@ -14,11 +14,12 @@ from spe_spark.ml.storage import Contents, Stored
 from spe_spark.runtime.block import Side
 from spe_spark.scoring import recommending
 from spe_spark.scoring.folding import fold_in
-from spe_spark.scoring.predicting import count_unknown, predict
+from spe_spark.scoring.predicting import count_unknown, predict, warn_if_mostly_unknown
 from spe_spark.scoring.recommending import Request
 from spe_spark.scoring.trained import Trained
 from spe_spark.settings.api import MLlibSettings, OutputSettings
 from spe_spark.settings.columns import ColumnSettings
+from spe_spark.settings.model import MAX_TOP
 from spe_spark.solvers.loop import History
 
 
@@ -58,7 +59,9 @@ class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLl
 
     def countUnknown(self, dataset: DataFrame) -> dict[str, int]:
         """The number of `rows`, and of those with an unknown `user`, `item` or `both`. Starts a Spark job."""
-        return count_unknown(self.trained, dataset, self._id_cols)
+        counts = count_unknown(self.trained, dataset, self._id_cols)
+        warn_if_mostly_unknown(counts["user"] + counts["item"] + counts["both"], counts["rows"])
+        return counts
 
     def recommendForAllUsers(
         self, numItems: int, exclude: DataFrame | None = None, **limits: Any
@@ -150,6 +153,8 @@ class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLl
         candidates: DataFrame | None = None,
         minRatings: int = 0,
     ) -> Request:
+        if not 1 <= size <= MAX_TOP:
+            raise InputError(f"A list must hold from 1 to {MAX_TOP:,} entries, not {size}.")
         if exclude is not None:
             exclude = exclude.select(
                 *(id_column(exclude, self._id_cols[each]).alias(each.label) for each in Side)

@@ -1,10 +1,9 @@
 """One fit, from laid-out ratings to factors: the plain function under the estimator and the jobs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from pyspark.sql import DataFrame
 
@@ -76,7 +75,8 @@ class Trainer:
         part: Part,
         settings: ModelSettings,
         earlier: Factors | None = None,
-        listener: loop.Listener = lambda _: None,
+        watch: Callable[[Fit], None] = lambda _: None,
+        done: Sequence[loop.Progress] = (),
     ) -> Fit:
         """Train on a part, from `earlier` factors if given. Validation ratings decide when to stop."""
         estimate = self.estimate(part, settings)
@@ -116,25 +116,21 @@ class Trainer:
                 ratings, begin, objective, self._doubly_robust_validation(part, estimate)
             )
         elif settings.solver == "sgd":
-            steps = sgd.iterate(ratings, begin, penalty, settings.learning_rate, settings.seed)
+            steps = sgd.iterate(ratings, begin, penalty, settings.learning_rate, settings.seed, len(done))
         else:
             steps = als.iterate(ratings, begin, als.FixedPenalty(penalty))
         if self.extras.random_validation:
             steps = (
                 step._replace(validation=step.validation and step.validation.uncorrected()) for step in steps
             )
-        factors, history = loop.run(steps, settings.max_iter, settings.tol, listener)
-        if selections:
-            factors = als.close(ratings, factors, selections[Side.USER].state)
-        return Fit(
-            settings,
-            ratings,
-            estimate,
-            weighting,
-            selections,
-            None if selections else penalty,
-            factors,
-            history,
+        result = partial(
+            Fit, settings, ratings, estimate, weighting, selections, None if selections else penalty
+        )
+        factors, history = loop.run(
+            steps, settings.max_iter, settings.tol, lambda *now: watch(result(*now)), done
+        )
+        return result(
+            als.close(ratings, factors, selections[Side.USER].state) if selections else factors, history
         )
 
     def baseline(self, ratings: WeightedRatings) -> Factors:
@@ -173,10 +169,11 @@ class Trainer:
         if part is Part.ALL or not self.layout.sizes[Part.VALIDATION]:
             return lambda _: None
         held = accuracy.held_out(self.layout, self.census(part), estimate, Part.VALIDATION)
+        estimator = accuracy.matching_estimator(estimate, "dr")
 
         def validate(factors: Factors) -> loop.Validation:
-            found: Any = accuracy.measure(held, {accuracy.MODEL: factors})
-            return loop.Validation(found["rmse"], found["estimates"]["dr"]["rmse"]["value"])
+            found = accuracy.measure(held, {accuracy.MODEL: factors})
+            return loop.Validation(found["rmse"], found["estimates"][estimator]["rmse"]["value"])
 
         return validate
 

@@ -50,7 +50,8 @@ class Estimate:
 
 
 class BlockPairs:
-    where, abs, exp, clip = map(staticmethod, (np.where, np.abs, np.exp, np.clip))
+    where, clip = staticmethod(np.where), staticmethod(np.clip)
+    abs, exp = np.abs, np.exp
 
     def __init__(self, block: Block, own: Rows, other: Rows) -> None:
         self._side, self._own, self._other = block.side, own, other

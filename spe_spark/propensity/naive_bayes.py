@@ -30,7 +30,7 @@ def estimate(census: Census, random_ratings: DataFrame | None) -> Estimate:
     totals = census.totals
     step = totals.unit / 1000  # Bounds what is collected from a continuous scale.
     sample = random_ratings.where("rating is not null").groupBy(F.round(F.col("rating") / step))
-    found = np.array(sample.agg(F.min("rating"), F.count("*")).collect()).reshape(-1, 3)
+    found: np.ndarray = np.array(sample.agg(F.min("rating"), F.count("*")).collect()).reshape(-1, 3)
     if not len(found):
         raise InputError("The sample of randomly assigned ratings is empty.")
     levels = np.unique([*found[:, 1], totals.low, totals.high])

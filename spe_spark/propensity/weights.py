@@ -20,8 +20,8 @@ from spe_spark.solvers.weighted import WeightedBlock, WeightedRatings, Weights
 if TYPE_CHECKING:
     from spe_spark.settings.model import ModelSettings
 
-_POWERS = np.linspace(1, 0, 21)
-_LEAST_EFFECTIVE_SHARE = 0.3
+# Chosen on simulations and by cross-validation on self-selected ratings; see docs/methods.md.
+_POWER_STEP, _POWER_STEPS, _LEAST_EFFECTIVE_SHARE = 0.05, 13, 0.1
 
 
 @dataclass(frozen=True)
@@ -86,20 +86,20 @@ def mean_weight_and_rating(census: Census, estimate: Estimate, weighting: Weight
 
 
 def _choose_power(census: Census, estimate: Estimate) -> float:
-    """The largest power that leaves enough effective sample. Learned priors read weights as precisions."""
+    """0.65, or less if too little effective sample would be left. Learned priors read weights as precisions."""
     kernel = partial(_power_sums, census.part, estimate.formula, estimate.constants)
     sums = census.exchange.sweep(Side.USER, kernel, *estimate.state).sums["sums"]
     shares = sums[:, 0] ** 2 / sums[:, 1] / census.totals.ratings
-    return round(float(_POWERS[np.argmax(shares >= _LEAST_EFFECTIVE_SHARE)]), 2)
+    return round(_POWER_STEP * int(np.flatnonzero(shares >= _LEAST_EFFECTIVE_SHARE)[-1]), 2)
 
 
 def _power_sums(
     part: Part, formula: Callable[..., Any], constants: Mapping[str, Any], block: Block, *state: Rows
 ) -> tuple[Arrays, Sums]:
     chances = propensities(formula, constants, block, *state)[block.pairs(part).positions]
-    weights, step = np.ones(len(chances)), chances.astype(float) ** (_POWERS[1] - 1)
+    weights, step = np.ones(len(chances)), chances.astype(float) ** -_POWER_STEP
     sums = []
-    for _ in _POWERS:
+    for _ in range(_POWER_STEPS + 1):
         sums.append((weights.sum(), weights @ weights))
         weights *= step
-    return {}, {"sums": np.array(sums[::-1])}
+    return {}, {"sums": np.array(sums)}

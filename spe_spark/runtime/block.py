@@ -10,7 +10,7 @@ Users a and b with training ratings (a, x, 5), (a, z, 3), (b, z, 4) and a test r
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +31,8 @@ class Side(IntEnum):
         return Side(1 - self)
 
     @property
-    def label(self) -> str:
-        return self.name.lower()
+    def label(self) -> Literal["user", "item"]:
+        return "item" if self else "user"
 
 
 class Part(Enum):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from pyspark import RDD, TaskContext
+from pyspark import RDD, Broadcast, TaskContext
 from pyspark.sql import Row
 
 from spe_spark.runtime import residence
-from spe_spark.runtime.block import Block, Side
+from spe_spark.runtime.block import Arrays, Block, Side
 from spe_spark.runtime.exchange import Bundle, Source
 from spe_spark.runtime.gathered import GatheredExchange, Shared
 from spe_spark.runtime.parcels import Parcel
@@ -23,7 +23,7 @@ class BroadcastExchange(GatheredExchange):
     def __init__(self, source: Source, blocks: int) -> None:
         super().__init__(source, blocks)
         self._token = uuid.uuid4().hex
-        self._broadcasts: dict[str, Shared] = {}
+        self._broadcasts: dict[str, Broadcast[Arrays]] = {}
         self._parcels = residence.shuffle(source, blocks).rdd
         # Sweeps run on this tiny cached RDD, so Spark sends each task to the node that built its block.
         self._anchors: RDD[Any] = self._parcels.mapPartitions(partial(_build, self._token)).cache()
@@ -38,8 +38,8 @@ class BroadcastExchange(GatheredExchange):
     def _share(self, bundle: Bundle) -> Shared:
         name, broadcasts = bundle.name, self._broadcasts
         if name not in broadcasts:
-            broadcast = broadcasts[name] = self.spark.sparkContext.broadcast(bundle.content)
-            self._own(bundle, lambda: (broadcasts.pop(name), broadcast.destroy()))
+            broadcasts[name] = self.spark.sparkContext.broadcast(bundle.content)
+            self._own(bundle, lambda: broadcasts.pop(name).destroy())
         return broadcasts[name]
 
     def close(self) -> None:

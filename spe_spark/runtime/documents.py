@@ -24,7 +24,7 @@ def read_all(spark: SparkSession, folder: str) -> dict[str, str]:
         paths = [f"{folder}/{name}" for name in files.names(folder) if name.startswith("part-")]
         return {path: files.read_text(path) for path in paths}
     try:
-        return dict(spark.read.text(folder).select(F.input_file_name(), "value").collect())  # type: ignore[arg-type]
+        return dict(spark.read.text(folder).select(F.input_file_name(), "value").collect())
     except AnalysisException:
         return {}
 

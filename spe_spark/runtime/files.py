@@ -1,20 +1,30 @@
 """Small files and folders on any file system that Spark's Hadoop configuration can reach."""
 
 import uuid
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
+
+from spe_spark.errors import InputError
 
 
 class Files:
     def __init__(self, spark: SparkSession) -> None:
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._configuration = spark._jsparkSession.sessionState().newHadoopConf()
         self._path = self._jvm.org.apache.hadoop.fs.Path
 
     def _open(self, path: str) -> tuple[Any, Any]:
         location = self._path(path)
-        system = location.getFileSystem(self._configuration)
+        try:
+            system = location.getFileSystem(self._configuration)
+        except Py4JJavaError as error:
+            raise InputError(
+                f"The file system of a path cannot be opened: {error.java_exception.getMessage()}"
+            ) from None
         # Hadoop's local checksums would reject a file, such as LATEST, that a person has edited.
         return system.getRaw() if _is_local(system) else system, location
 
@@ -37,9 +47,41 @@ class Files:
             return []
         return sorted(status.getPath().getName() for status in system.listStatus(location))
 
-    def make_folder(self, path: str) -> None:
+    def modified(self, path: str) -> float:
+        """In seconds since 1970."""
         system, location = self._open(path)
-        system.mkdirs(location)
+        return system.getFileStatus(location).getModificationTime() / 1000
+
+    @contextmanager
+    def scratch(self, folder: str) -> Iterator[None]:
+        """Make a folder, and afterwards delete it, along with any parents made for it that are then empty."""
+        system, location = self._open(self.absolute(folder))
+        made, parent = [], location.getParent()
+        while parent and not system.exists(parent):
+            made.append(parent)
+            parent = parent.getParent()
+        try:
+            writable = system.mkdirs(location)
+        except Py4JJavaError:
+            writable = False
+        if not writable:
+            raise InputError(
+                f"Cannot write in {parent.toString()}. Name an output where a folder can be made."
+            )
+        try:
+            yield
+        finally:
+            system.delete(location, True)
+            with suppress(Py4JJavaError):  # Deleting a folder that is not empty fails, as it should.
+                for each in made:
+                    system.delete(each, False)
+
+    def replace(self, source: str, target: str, aside: str) -> None:
+        """Rename over a file or folder, which waits at `aside` until the new one is in place."""
+        if self.exists(target):
+            self.rename(target, aside)
+        self.rename(source, target)
+        self.delete(aside)
 
     def read_text(self, path: str) -> str:
         system, location = self._open(path)

@@ -6,7 +6,7 @@ the sender knows from its own ratings; both keep rows in key order, so no index 
 
 import pickle
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -109,7 +109,7 @@ class RoutedExchange(Exchange):
         super().close()
         token = self._token
 
-        def clear(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        def clear(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             NodeCache(token).clear()
             return batches
 

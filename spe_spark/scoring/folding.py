@@ -4,27 +4,30 @@ Training ends with this same half-step for users, so folding in a training user 
 """
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pyspark.sql import functions as F
 
 from spe_spark.data.attributes import Attributes
 from spe_spark.data.census import Census, count_rows
 from spe_spark.data.layout import lay_out
-from spe_spark.data.ratings import Ratings
 from spe_spark.propensity import logistic
-from spe_spark.propensity.estimate import Estimate
-from spe_spark.propensity.methods import FORMULAS
 from spe_spark.propensity.weights import weights_of
 from spe_spark.runtime.block import Arrays, Block, Part, Side
 from spe_spark.runtime.choosing import Needs
 from spe_spark.runtime.exchange import Exchange, Field, Rows, Sums
 from spe_spark.runtime.tables import RowTable
-from spe_spark.scoring.trained import Trained
+from spe_spark.scoring.trained import Trained, widened
 from spe_spark.solvers import als, selection, singular
 from spe_spark.solvers.weighted import WeightedRatings
 
+if TYPE_CHECKING:
+    from spe_spark.data.ratings import Ratings
 
-def fold_in(trained: Trained, side: Side, ratings: Ratings, attributes: Attributes | None = None) -> Trained:
+
+def fold_in(
+    trained: Trained, side: Side, ratings: "Ratings", attributes: Attributes | None = None
+) -> Trained:
     """A model in which the rows of `ratings` are fitted to just those ratings. Starts Spark jobs.
 
     Ratings of an unknown row of the other side say nothing, and are passed over.
@@ -45,10 +48,7 @@ def fold_in(trained: Trained, side: Side, ratings: Ratings, attributes: Attribut
         kept = trained.tables[side].frame.join(fresh.select("id"), "id", "left_anti")
         table = RowTable(trained.spark, kept.unionByName(fresh)).detached()
 
-    # The model's id type stays unless a new id does not fit it.
-    fits = F.col("id").try_cast(about.id_type).cast("string").eqNullSafe(F.col("id"))
-    rows, misfits = table.frame.agg(F.count("*"), F.count_if(~fits)).collect()[0]
-    id_type = table.frame.schema["id"].dataType if misfits else about.id_type
+    rows, id_type = table.frame.count(), widened(about.id_type, table.frame)
     tables, sides = list(trained.tables), list(summary.sides)
     tables[side], sides[side] = table, replace(about, rows=rows, id_type=id_type)
     tables[side.other] = tables[side.other].detached()  # Each model releases only its own.
@@ -68,8 +68,7 @@ def _solve(
         own |= logistic.statistics(exchange, side, summary.propensity["memory"], own)
 
     state = (own, other) if side is Side.USER else (other, own)
-    name, constants = summary.propensity["name"], summary.propensity["constants"]
-    weights = weights_of(Estimate(name, FORMULAS[name], constants, state), summary.weighting)
+    weights = weights_of(trained.estimate(exchange, state), summary.weighting)
     ratings = WeightedRatings(
         Census(exchange, Part.ALL, summary.totals, state), weights, summary.predictor.mean
     )

@@ -1,14 +1,17 @@
 """Predictions for given pairs: two joins and an expression, all within the JVM."""
 
+import logging
 import uuid
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spe_spark.data.ratings import id_column
+from spe_spark.data.columns import id_column
 from spe_spark.errors import InputError
 from spe_spark.runtime.block import Side
 from spe_spark.scoring.trained import Trained
+
+log = logging.getLogger(__name__)
 
 _UNROLLED = 128  # The JVM will not compile a longer method.
 
@@ -62,3 +65,13 @@ def count_unknown(trained: Trained, pairs: DataFrame, id_cols: tuple[str, str]) 
     counted = predict(trained, ids, ("user", "item"), "prediction", "fallback").groupBy("fallback").count()
     found = {row["fallback"]: row["count"] for row in counted.collect()}
     return {"rows": sum(found.values())} | {kind: found.get(kind, 0) for kind in ("user", "item", "both")}
+
+
+def warn_if_mostly_unknown(unknown: int, rows: int) -> None:
+    if 2 * unknown > rows:
+        log.warning(
+            "%s OF %s HAVE A USER OR ITEM THAT THE MODEL DOES NOT KNOW, and get only a fallback. "
+            "Check that the columns are not swapped, and that ids are spelled as in training (007 is not 7).",
+            f"{unknown:,}",
+            f"{rows:,}",
+        )

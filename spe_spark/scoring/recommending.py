@@ -6,7 +6,7 @@ Ranking by predicted rating alone favours obscure items. The blend adds how like
     score = (f - mean) / sd + gamma ln(max(e, 0) + 0.01)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,7 +20,6 @@ from spe_spark.scoring.top_n import Party, top_n
 from spe_spark.scoring.trained import Summary, Trained
 from spe_spark.solvers.singular import scale_of
 
-MAX_TOP = 100_000
 _PICK_FLOOR = 0.01
 _DAMPING = 10  # Imagined ratings at the mean, for a popular item's mean rating.
 
@@ -36,10 +35,6 @@ class Request:
     candidates: DataFrame | None = None
     exclude: DataFrame | None = None
     min_ratings: int = 0
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.size <= MAX_TOP:
-            raise InputError(f"A list must hold from 1 to {MAX_TOP:,} entries, not {self.size}.")
 
 
 def recommend(trained: Trained, request: Request) -> DataFrame:
@@ -72,6 +67,15 @@ def popular(trained: Trained, request: Request, by_count: bool = False) -> DataF
     return top_n(
         askers, candidates, _excluded(request), request.size, Blend(0.0, 0.0, 1.0, 1e-30), summary.key_seed
     )
+
+
+def for_anyone(trained: Trained, request: Request) -> DataFrame:
+    """As `recommend`, with `popular` lists for unknown askers, for whom `fallback` is true."""
+    lists = recommend(trained, request).withColumn("fallback", F.lit(False))
+    if request.askers is None:
+        return lists
+    strangers = replace(request, askers=unknown(trained, request.side, request.askers))
+    return lists.union(popular(trained, strangers).withColumn("fallback", F.lit(True)))
 
 
 def unknown(trained: Trained, side: Side, ids: DataFrame) -> DataFrame:

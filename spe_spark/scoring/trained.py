@@ -11,9 +11,11 @@ from pyspark.sql import types as T
 
 from spe_spark.data.attributes import Feature
 from spe_spark.data.census import Totals
+from spe_spark.propensity.estimate import Estimate
+from spe_spark.propensity.methods import FORMULAS
 from spe_spark.propensity.weights import Weighting
 from spe_spark.runtime.block import Side
-from spe_spark.runtime.exchange import Exchange, Field
+from spe_spark.runtime.exchange import Exchange, Field, State
 from spe_spark.runtime.tables import RowTable
 from spe_spark.solvers.factors import Factors, Predictor
 from spe_spark.solvers.priors import Priors
@@ -90,6 +92,12 @@ class Trained:
         users, items = (self.attach(exchange, side, kept) for side in Side)
         return Factors((users, items), self.summary.predictor, self.summary.priors)
 
+    def estimate(self, exchange: Exchange, state: tuple[State, State] | None = None) -> Estimate:
+        """The propensities of training, over the model's own statistics unless others are given."""
+        name, constants = self.summary.propensity["name"], self.summary.propensity["constants"]
+        users, items = state or (self.attach(exchange, side, ("count", "reach", "logit")) for side in Side)
+        return Estimate(name, FORMULAS[name], constants, (users, items), name != "spe")
+
     def joined(self, frame: DataFrame, side: Side, ids: Column, column: str, alias: str) -> DataFrame:
         """`frame` with one of a side's columns as `alias`, which is null for an unknown id. Lazy."""
         about = self.summary.sides[side]
@@ -111,3 +119,10 @@ def join_by_id(
     kind, key = "long" if numeric else "string", alias + "_id"
     right = table.select(F.col("id").cast(kind).alias(key), value.alias(alias))
     return frame.join(F.broadcast(right) if small else right, ids.cast(kind) == F.col(key), "left").drop(key)
+
+
+def widened(id_type: T.DataType, ids: DataFrame) -> T.DataType:
+    """`id_type`, or text if some `id` would not survive being cast to it. Starts a Spark job."""
+    text = F.col("id").cast("string")
+    misfits = ids.where(~text.try_cast(id_type).cast("string").eqNullSafe(text))
+    return id_type if misfits.isEmpty() else T.StringType()

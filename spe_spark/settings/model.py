@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from spe_spark.settings.base import Settings
 
-MAX_RANK = 1024
+MAX_RANK, MAX_TOP = 1024, 100_000
 
 
 class SPESettings(Settings):
@@ -50,11 +50,11 @@ class ModelSettings(PropensitySettings, RuntimeSettings):
     solver: Literal["als", "sgd"] = "als"
     """Alternating least squares, or the paper's stochastic gradient descent."""
     weight_power: float | None = Field(None, ge=0, le=1)
-    """Weights are propensity to the minus this. Default: 1, except with learned priors; see docs/methods.md."""
+    """Weights are propensity to the minus this. Default: 1; with learned priors and not SPE, at most 0.65."""
     weight_clip: float | None = Field(None, ge=1)
     """Cut weights down to this multiple of their mean."""
-    imputation_weight: float = Field(1.0, gt=0, le=1)
-    """For `dr` and `mrdr`: how much the imputed ratings count. 1 is the doubly robust estimate."""
+    imputation_weight: float = Field(0.1, gt=0, le=1)
+    """For `dr` and `mrdr`: how much the imputed ratings count. 1 is the method as first published."""
     learning_rate: float = Field(0.1, gt=0)
     """SGD's first step size. Each row's steps then shrink with the gradients that it has seen."""
     sgd_grid: int = Field(4, ge=1, le=10_000)

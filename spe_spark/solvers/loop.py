@@ -1,9 +1,8 @@
 """The training loop that every solver runs in: when to stop, and which iteration to keep."""
 
-import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,6 +45,10 @@ class Progress:
     matched_validation_rmse: float | None
     seconds: float
 
+    def __str__(self) -> str:
+        validation = "" if self.validation_rmse is None else f", validation RMSE {self.validation_rmse:.4f}"
+        return f"iteration {self.iteration}: loss {self.loss:.5g}{validation}"
+
 
 @dataclass(frozen=True)
 class History:
@@ -54,16 +57,22 @@ class History:
     stopped_by: str
 
 
-Listener = Callable[[Progress], None]
-
-
 def run(
-    solver: Iterator[Iteration], max_iter: int, tol: float, listener: Listener
+    solver: Iterator[Iteration],
+    max_iter: int,
+    tol: float,
+    watch: Callable[[Factors, History], None],
+    done: Sequence[Progress] = (),
 ) -> tuple[Factors, History]:
-    """Iterate until the loss settles or validation error stops falling; with `tol` 0, `max_iter` times."""
-    records: list[Progress] = []
+    """Iterate until the loss settles or validation error stops falling; with `tol` 0, `max_iter` times.
+
+    `done` are the iterations that led to the solver's start, when a job resumes.
+    """
+    records = list(done[: max_iter - 1])
     lowest, stopped_by, clock = math.inf, "the iteration limit", time.perf_counter()
-    for number, (factors, loss, validation) in enumerate(itertools.islice(solver, max_iter), 1):
+    for number, (factors, loss, validation) in zip(
+        range(len(records) + 1, max_iter + 1), solver, strict=False
+    ):
         if not all(map(math.isfinite, (loss, *(validation or ())))):
             raise TrainingError(
                 f"Training diverged in iteration {number}. With SGD, lower the learning rate; "
@@ -71,7 +80,7 @@ def run(
             )
         plain, matched = validation or (None, None)
         records.append(Progress(number, loss, plain, matched, time.perf_counter() - clock))
-        listener(records[-1])
+        watch(factors, History(records, number, ""))
         clock = time.perf_counter()
 
         if matched is None or not tol or matched < lowest:

@@ -112,10 +112,11 @@ class Priors:
 
     def adopt(self, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
         """A kernel: whole state from starting vectors, and the sums from which `refitted` finds W for them."""
-        known, side = own["known"], block.side
-        variances = np.where(known[:, None], own.get("variance", 0), floats(self.sides[side].variances))
-        state = {"vector": own["vector"], "known": known, "variance": floats(variances)}
-        state["trust"] = floats(np.where(known, own.get("trust", 1), 1))
+        side, trust = block.side, own.get("trust", np.ones(len(block.keys)))
+        seen = trust > 0  # A row that is new since the earlier fit has zeros.
+        variances = np.where(seen[:, None], own.get("variance", 0), self.sides[side].variances)
+        state = {"vector": own["vector"], "known": own["known"], "variance": floats(variances)}
+        state["trust"] = floats(np.where(seen, trust, 1))
         vectors = self.centring[side].unshift(side, own["vector"])
         return state, _sums(vectors, 0 * vectors, state["variance"], own["z"], own["count"])
 

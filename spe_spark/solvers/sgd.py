@@ -24,13 +24,13 @@ _DIVERGED = 10  # Times the squared error of predicting with no vectors at all.
 
 
 def iterate(
-    ratings: WeightedRatings, start: Factors, penalty: float, rate: float, seed: int
+    ratings: WeightedRatings, start: Factors, penalty: float, rate: float, seed: int, first_epoch: int
 ) -> Iterator[Iteration]:
     predictor, totals, grid = start.predictor, ratings.census.totals, ratings.census.exchange.blocks
     descent = Descent(predictor.rank, predictor.offset, float(penalty), float(rate), totals.unit)
     ceiling = _DIVERGED * (totals.unit**2 + (predictor.mean - predictor.offset) ** 2)
     users, items = start.state
-    for epoch in itertools.count():
+    for epoch in itertools.count(first_epoch):
         shifts, stream = schedule(seed, epoch, grid)
         for shift in shifts:
             (users, _), items = ratings.stratum(shift, partial(_stratum, descent, stream), users, items)

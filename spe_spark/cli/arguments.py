@@ -1,0 +1,77 @@
+"""Flags and TOML keys, derived from a job's settings. Flags override the file."""
+
+import argparse
+import difflib
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from spe_spark.errors import InputError
+from spe_spark.settings.base import Settings
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse(command: str, job: type[Settings], arguments: Sequence[str]) -> Settings:
+    usage = " ".join(
+        [
+            "%(prog)s",
+            *(f"{flag(name)} PATH" for name, field in job.model_fields.items() if field.is_required()),
+        ]
+    )
+    parser = _Parser(
+        f"spe-spark {command}",
+        usage + " [flags]",
+        job.__doc__,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help="A TOML file with any of these settings, as in max_iter = 10."
+    )
+    for name, field in sorted(job.model_fields.items(), key=lambda entry: not entry[1].is_required()):
+        parser.add_argument(flag(name), help=describe(field).replace("%", "%%"), **_form(field))
+    parsed, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        nearest = difflib.get_close_matches(unknown[0], map(flag, job.model_fields), 1, 0.0)[0]
+        raise InputError(f"There is no flag {unknown[0].split('=')[0]}. Did you mean {nearest}?")
+    given = vars(parsed)
+    return job.checked((_read(given.pop("config")) if "config" in given else {}) | given, flag)
+
+
+def describe(field: FieldInfo) -> str:
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    shown = " ".join(default) if isinstance(default, list) else default
+    return " ".join(f"{field.description}{'' if shown in (None, '') else f' Default: {shown}.'}".split())
+
+
+def _form(field: FieldInfo) -> dict[str, Any]:
+    kind: Any = field.annotation
+    if NoneType in get_args(kind):
+        kind = get_args(kind)[0]
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if get_origin(kind) is list:
+        return {"action": "extend", "nargs": "+", "metavar": "TEXT"}
+    if get_origin(kind) is Literal:
+        return {"metavar": "{" + ",".join(get_args(kind)) + "}"}
+    return {"metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"The settings file {path} cannot be read: {error}") from None
+    return {key.replace("-", "_"): value for key, value in values.items()}

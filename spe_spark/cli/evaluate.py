@@ -1,0 +1,116 @@
+"""The evaluating job."""
+
+import json
+import logging
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spe_spark.cli import inputs
+from spe_spark.cli.console import Console
+from spe_spark.data.audit import audit
+from spe_spark.data.ratings import Ratings
+from spe_spark.errors import InputError
+from spe_spark.evaluation import accuracy
+from spe_spark.evaluation.ranking import score_lists
+from spe_spark.ml.runs import Runs
+from spe_spark.ml.training import open_trainer
+from spe_spark.propensity.weights import weigh
+from spe_spark.reports import summaries
+from spe_spark.runtime.block import Part, Side
+from spe_spark.runtime.files import Files
+from spe_spark.scoring import recommending
+from spe_spark.scoring.predicting import warn_if_mostly_unknown
+from spe_spark.scoring.trained import Trained
+from spe_spark.settings.jobs import EvaluateJob
+from spe_spark.settings.model import ModelSettings, PropensitySettings
+
+log = logging.getLogger(__name__)
+
+
+def run(spark: SparkSession, job: EvaluateJob, console: Console) -> str:
+    source, files = Runs(spark, job.model_dir).resolve(), Files(spark)
+    if job.output and files.exists(job.output) and not _is_evaluation(files, job.output):
+        raise InputError(f"{job.output} exists and is not this command's output. Name a new --output.")
+    if not job.input and not (source.metrics["split"] and source.metrics["test"]):
+        raise InputError(f"Run {source.id} has no test split of its own. Give held-out ratings with --input.")
+    trained = source.model("model" if job.input else "measured").trained
+    chosen = PropensitySettings.part_of(job).model_dump(exclude_unset=True)
+    settings = ModelSettings.checked(trained.summary.settings | chosen)
+    logged, recorded = settings.propensity == "column", Ratings(source.rated, (None, None))
+    if logged and "logged" not in recorded.frame.columns:
+        raise InputError(f"Run {source.id} recorded no propensities. Train it with --propensity column.")
+    held = {Part.TEST: inputs.read_held_out(spark, job.input, job, logged)} if job.input else {}
+    ratings = inputs.pool(
+        recorded, inputs.in_part(recorded.frame, Part.TRAINING) if held else recorded.frame, held
+    )
+
+    with (
+        console.stage(f"Measuring run {source.id}"),
+        open_trainer(ratings, settings, inputs.read_extras(spark, job), trained) as trainer,
+    ):
+        layout, census = trainer.layout, trainer.census(Part.TRAINING)
+        if not layout.sizes[Part.TEST]:
+            raise InputError("There are no ratings to evaluate on.")
+        estimate = trainer.estimate(Part.TRAINING, settings) if chosen else trained.estimate(layout.exchange)
+        baseline = trainer.baseline(weigh(census, estimate, settings)[0])
+        correction = estimate if all(file.corrected for file in held.values()) else None
+        models = {accuracy.MODEL: trained.factors(layout.exchange), "biases": baseline}
+        result = accuracy.measure(accuracy.held_out(layout, census, correction, Part.TEST), models)
+        result |= {
+            "run_id": source.id,
+            "propensity": correction and correction.name,
+            "shared_pairs": audit(layout, census)["shared_pairs"],
+        }
+    warn_if_mostly_unknown(
+        round(max(result["cold_user_share"], result["cold_item_share"]) * result["count"]), result["count"]
+    )
+    if result["shared_pairs"]:
+        log.warning(
+            "%s of these pairs were trained on, which may flatter the model.", f"{result['shared_pairs']:,}"
+        )
+    if job.ranking:
+        with console.stage("Scoring lists"):
+            result["ranking"] = _ranking(trained, ratings.frame.where("rating is not null"), job)
+    if job.output:
+        files.write(
+            job.output, json.dumps({"spe_spark": "evaluation"} | result, indent=1, allow_nan=False) + "\n"
+        )
+    return summaries.evaluation(result)
+
+
+def _is_evaluation(files: Files, path: str) -> bool:
+    return not files.is_folder(path) and '"spe_spark": "evaluation"' in files.read_text(path)[:40]
+
+
+def _ranking(trained: Trained, ratings: DataFrame, job: EvaluateJob) -> dict[str, Any] | None:
+    """Lists leave out what a user had rated before, so such a pair cannot count as relevant either."""
+    predictor, held = trained.summary.predictor, F.col("part") == Part.TEST.code
+    least = (
+        predictor.low + 0.75 * (predictor.high - predictor.low)
+        if job.relevant_from is None
+        else job.relevant_from
+    )
+    pair = [F.col(side.label).cast("string") for side in Side]
+    before = ratings.where(~held).select(*pair)
+    relevant = (
+        ratings.where(held & (F.col("rating") >= least))
+        .select(*pair)
+        .join(before, ["user", "item"], "left_anti")
+        .persist()
+    )
+    try:
+        if relevant.isEmpty():
+            return None
+        users = relevant.select(F.col("user").alias("id"))
+        request = recommending.Request(Side.USER, job.top, job.gamma, users, None, before, job.min_ratings)
+        lists = {
+            "model": recommending.for_anyone(trained, request),
+            "most_popular": recommending.popular(trained, request, True),
+        }
+        items = trained.tables[Side.ITEM].frame.select("id", "count")
+        scores = {name: score_lists(each, relevant, items, job.top) for name, each in lists.items()}
+        return {"k": job.top, "gamma": job.gamma, "relevant_from": least} | scores
+    finally:
+        relevant.unpersist()

@@ -1,0 +1,31 @@
+"""The predicting job."""
+
+from pyspark.sql import Observation, SparkSession
+from pyspark.sql import functions as F
+
+from spe_spark.cli.console import Console
+from spe_spark.cli.results import Destination
+from spe_spark.data.ratings import column
+from spe_spark.data.reading import read_pairs
+from spe_spark.ml.runs import Runs
+from spe_spark.scoring.predicting import predict, warn_if_mostly_unknown
+from spe_spark.settings.jobs import PredictJob
+
+
+def run(spark: SparkSession, job: PredictJob, console: Console) -> str:
+    destination, source = Destination(spark, job), Runs(spark, job.model_dir).resolve()
+    with console.stage(f"Predicting with run {source.id}"):
+        pairs, seen = read_pairs(spark, job.input, job), Observation()
+        fallback = job.fallback_col or "spe_spark_fallback"
+        scored = predict(
+            source.model().trained,
+            pairs.frame,
+            (pairs.user_col, pairs.item_col),
+            job.prediction_col,
+            fallback,
+        )
+        scored = scored.observe(seen, F.count(column(scored, fallback)).alias("unknown"))
+        rows = destination.write(scored if job.fallback_col else scored.drop(fallback), {"run_id": source.id})
+    warn_if_mostly_unknown(seen.get["unknown"], rows)
+    unknown = f"{seen.get['unknown']:,} have an unknown user or item"
+    return f"Wrote {rows:,} predictions from run {source.id} to {job.output}; {unknown}."

@@ -1,0 +1,134 @@
+"""The recommending job."""
+
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spe_spark.cli import inputs
+from spe_spark.cli.console import Console
+from spe_spark.cli.results import Destination
+from spe_spark.data.ratings import column, id_column
+from spe_spark.data.reading import read_pairs, read_ratings, read_table
+from spe_spark.errors import InputError
+from spe_spark.ml.runs import Run, Runs
+from spe_spark.runtime.block import Side
+from spe_spark.scoring import recommending
+from spe_spark.scoring.folding import fold_in
+from spe_spark.scoring.predicting import warn_if_mostly_unknown
+from spe_spark.scoring.recommending import Request
+from spe_spark.scoring.trained import Trained, widened
+from spe_spark.settings.jobs import RecommendJob
+
+
+def run(spark: SparkSession, job: RecommendJob, console: Console) -> str:
+    destination, source = Destination(spark, job), Runs(spark, job.model_dir).resolve()
+    trained = source.model().trained
+    users, items = (
+        inputs.read_ids(spark, path, job, side)
+        for side, path in zip(Side, (job.users, job.candidates), strict=True)
+    )
+    excluded = [] if job.include_rated else [source.rated.select("user", "item")]
+    for path in job.exclude:
+        pairs = read_pairs(spark, path, job)
+        excluded.append(
+            pairs.frame.select(
+                id_column(pairs.frame, pairs.user_col).alias("user"),
+                id_column(pairs.frame, pairs.item_col).alias("item"),
+            )
+        )
+    if job.fold_in:
+        with console.stage("Folding in"):
+            trained, newer = _fold_in(spark, job, job.fold_in, source, trained)
+        users = newer.select(F.col("user").alias("id")) if users is None else users
+        excluded += [] if job.include_rated else [newer.select("user", "item")]
+
+    with console.stage(f"Ranking with run {source.id}"):
+        seen = Observation()
+        if job.similar:
+            rows = _neighbours(trained, job, users, items)
+        else:
+            exclude = inputs.stacked(excluded) if excluded else None
+            rows = _recommendations(
+                trained, Request(Side.USER, job.top, job.gamma, users, items, exclude, job.min_ratings)
+            )
+        if job.item_table:
+            rows = _with_item_columns(spark, job, job.item_table, rows)
+        first, fallback = F.col("rank") == 1, F.lit(False) if job.similar else F.col("fallback")
+        rows = rows.observe(
+            seen, F.count_if(first).alias("lists"), F.count_if(first & fallback).alias("unknown")
+        )
+        count = destination.write(rows, {"run_id": source.id, "top": job.top, "gamma": job.gamma})
+    lists, unknown = seen.get["lists"], seen.get["unknown"]
+    warn_if_mostly_unknown(unknown, lists)
+    note = f"; {unknown:,} of them are popular items for unknown users" if unknown else ""
+    return f"Wrote {count:,} rows in {lists:,} lists from run {source.id} to {job.output}{note}."
+
+
+def _fold_in(
+    spark: SparkSession, job: RecommendJob, path: str, source: Run, trained: Trained
+) -> tuple[Trained, DataFrame]:
+    """A user is refitted to the recorded ratings and the new ones together; of a pair in both, the new wins."""
+    ratings = read_ratings(spark, path, job, trained.summary.propensity["name"] == "column")
+    as_text: dict[str, Column] = {side.label: F.col(side.label).cast("string") for side in Side}
+    newer, older = ratings.frame.withColumns(as_text), source.rated.drop("part").withColumns(as_text)
+    good = newer.where("rating is not null")
+    both = inputs.stacked(
+        [older.join(good, "user", "left_semi").join(good, ["user", "item"], "left_anti"), newer]
+    )
+    return fold_in(trained, Side.USER, replace(ratings, frame=both)), good
+
+
+def _recommendations(trained: Trained, request: Request) -> DataFrame:
+    lists = recommending.for_anyone(trained, request)
+    user_type = trained.summary.sides[Side.USER].id_type
+    user_type = user_type if request.askers is None else widened(user_type, request.askers)
+    return lists.select("asker", "fallback", F.posexplode("best")).select(
+        F.col("asker").cast(user_type).alias("user"),
+        trained.typed(Side.ITEM, F.col("col.id")).alias("item"),
+        (F.col("pos") + 1).alias("rank"),
+        F.col("col.score").alias("score"),
+        trained.clipped(F.col("col.rating")).alias("prediction"),
+        "fallback",
+    )
+
+
+def _neighbours(
+    trained: Trained, job: RecommendJob, users: DataFrame | None, items: DataFrame | None
+) -> DataFrame:
+    side = Side.USER if job.similar == "users" else Side.ITEM
+    askers, candidates = (users, None) if side is Side.USER else (None, items)
+    lists = recommending.similar(
+        trained, Request(side, job.top, 0.0, askers, candidates, None, job.min_ratings)
+    )
+    return lists.select("asker", F.posexplode("best")).select(
+        trained.typed(side, F.col("asker")).alias(f"like_{side.label}"),
+        trained.typed(side, F.col("col.id")).alias(side.label),
+        (F.col("pos") + 1).alias("rank"),
+        F.col("col.score").alias("score"),
+    )
+
+
+def _with_item_columns(spark: SparkSession, job: RecommendJob, path: str, rows: DataFrame) -> DataFrame:
+    if "item" not in rows.columns:
+        raise InputError("--item-table has nothing to join to in a list of similar users.")
+    table = read_table(spark, path, job, "item")
+    others = [name for name in table.frame.columns if name != table.id_col]
+    described = table.frame.select(
+        id_column(table.frame, table.id_col).cast(T.StringType()).alias("item_text"),
+        *(
+            column(table.frame, name).alias(f"item_{name}" if name.lower() in rows.columns else name)
+            for name in others
+        ),
+    )
+    if (
+        repeated := described.groupBy("item_text")
+        .count()
+        .where("count > 1 and item_text is not null")
+        .take(1)
+    ):
+        raise InputError(f"{path} has more than one row for the item {repeated[0][0]!r}.")
+    return rows.join(described, rows["item"].cast("string") == described["item_text"], "left").drop(
+        "item_text"
+    )

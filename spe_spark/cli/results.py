@@ -1,0 +1,134 @@
+"""Writing a job's rows so that earlier output is replaced only by whole new output, and only if it is ours."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spe_spark.data.ratings import column
+from spe_spark.errors import InputError
+from spe_spark.runtime.files import Files
+from spe_spark.settings.jobs import ResultSettings
+
+_RECORD = "_spe_spark.json"
+_PROPERTY = "spe_spark.run"
+_FORMULA = r"^(?![+-]\d+(\.\d+)?$)(\s*[=+@-]|[\t\r])"
+_ENDINGS = {".csv": "csv", ".jsonl": "jsonl"}
+
+
+class Destination:
+    """Making one checks the output, so do that before the expensive work."""
+
+    def __init__(self, spark: SparkSession, settings: ResultSettings) -> None:
+        self._spark, self._files, self._path = spark, Files(spark), settings.output.rstrip("/")
+        self._chosen = settings.output_format
+        by_ending = next((kind for end, kind in _ENDINGS.items() if self._path.lower().endswith(end)), None)
+        self._format = self._chosen or by_ending or "parquet"
+        self._one_file = self._format == "spreadsheet" or (
+            by_ending is not None and self._format != "parquet"
+        )
+        self._record = self._path + (".run.json" if self._one_file else "/" + _RECORD)
+        self._table = self._path.removeprefix("table:") if self._path.startswith("table:") else None
+        if self._table is None:
+            self._check_path()
+        else:
+            self._check_table(self._table)
+
+    def write(self, frame: DataFrame, record: dict[str, Any]) -> int:
+        """Returns the number of rows. `record` says which run made them, and is kept beside them."""
+        if self._format in ("csv", "spreadsheet") and not self._table:
+            frame = self._flattened(frame)
+        texts = [
+            column(frame, field.name) for field in frame.schema if isinstance(field.dataType, T.StringType)
+        ]
+        risky = F.array([F.lit(False), *(text.rlike(_FORMULA) for text in texts if self._format == "csv")])
+        seen = Observation()
+        frame = frame.observe(
+            seen, F.count("*").alias("rows"), F.count_if(F.array_contains(risky, True)).alias("risky")
+        )
+        if self._table:
+            self._replace_table(self._table, frame, record)
+            return seen.get["rows"]
+        with self._draft() as draft:
+            written = self._write_files(frame, f"{draft}/new")
+            if seen.get["risky"] and not self._chosen:
+                raise InputError(
+                    "Some text starts with =, +, - or @, which a spreadsheet would run as a formula. Give "
+                    "--output-format spreadsheet to keep it as text there, or csv to keep it exact for a program."
+                )
+            text = json.dumps(record, indent=1) + "\n"
+            self._files.write(self._record if self._one_file else f"{written}/{_RECORD}", text)
+            self._files.replace(written, self._path, f"{draft}.replaced")
+        return seen.get["rows"]
+
+    @contextmanager
+    def _draft(self) -> Iterator[str]:
+        parent, _, name = self._files.absolute(self._path).rpartition("/")
+        with self._files.scratch(folder := f"{parent}/.{name}.{uuid.uuid4().hex}"):
+            yield folder
+
+    def _check_path(self) -> None:
+        if self._files.names(self._path) and not self._files.exists(self._record):
+            raise InputError(f"{self._path} exists and is not this command's output. Name a new --output.")
+        with self._draft():
+            pass
+
+    def _write_files(self, frame: DataFrame, folder: str) -> str:
+        writer = (frame.repartition(1) if self._one_file else frame).write
+        if self._one_file and "rank" in frame.columns:
+            writer = frame.repartition(1).sortWithinPartitions(column(frame, frame.columns[0]), "rank").write
+        if self._format == "parquet":
+            writer.parquet(folder)
+        elif self._format == "jsonl":
+            writer.json(folder, ignoreNullFields=False)
+        else:
+            writer.csv(
+                folder, header=True, escape='"', ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False
+            )
+        if not self._one_file:
+            return folder
+        return f"{folder}/{next(name for name in self._files.names(folder) if name.startswith('part-'))}"
+
+    def _flattened(self, frame: DataFrame) -> DataFrame:
+        def cell(field: T.StructField) -> Column:
+            value = column(frame, field.name)
+            if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
+                return F.to_json(value)
+            if self._format == "spreadsheet" and isinstance(field.dataType, T.StringType):
+                return F.when(value.rlike(_FORMULA), F.concat(F.lit("'"), value)).otherwise(value)
+            return value
+
+        guard = "'" * (self._format == "spreadsheet")
+        return frame.select(
+            *(
+                cell(field).alias(guard * bool(re.match(_FORMULA, field.name)) + field.name)
+                for field in frame.schema
+            )
+        )
+
+    def _check_table(self, name: str) -> None:
+        if not re.fullmatch(r"\w+(\.\w+){0,2}", name, re.ASCII):
+            raise InputError(
+                f"{name!r} is not a table name. Use letters, digits and _, with dots between parts."
+            )
+        if self._spark.catalog.tableExists(name):
+            properties = [row["key"] for row in self._spark.sql(f"SHOW TBLPROPERTIES {name}").collect()]
+            if _PROPERTY not in properties:
+                raise InputError(f"The table {name} exists and is not this command's output. Name a new one.")
+
+    def _replace_table(self, name: str, frame: DataFrame, record: dict[str, Any]) -> None:
+        """Overwriting a table drops it first, so the rows go to another, which then takes its name."""
+        draft, sql = f"{name}_{uuid.uuid4().hex[:8]}", self._spark.sql
+        try:
+            frame.writeTo(draft).using("parquet").tableProperty(_PROPERTY, record["run_id"]).create()
+        except BaseException:
+            sql(f"DROP TABLE IF EXISTS {draft}")
+            raise
+        sql(f"DROP TABLE IF EXISTS {name}")
+        sql(f"ALTER TABLE {draft} RENAME TO {name}")

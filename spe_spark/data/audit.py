@@ -1,0 +1,56 @@
+"""What the input turned out to hold, for metrics.json and the report."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spe_spark.data.census import Census, rating_counts
+from spe_spark.data.layout import Layout
+from spe_spark.runtime.block import PARTS, Arrays, Block, Part, Side
+from spe_spark.runtime.exchange import Rows, Sums
+
+_MOST_LEVELS = 21
+
+
+def audit(layout: Layout, census: Census) -> dict[str, Any]:
+    """Two sweeps. `census` covers the input; pairs that held-out files share with it are counted too."""
+    totals, sums = census.totals, layout.exchange.sweep(Side.USER, partial(_survey, census.part)).sums
+    levels = np.unique(sums["levels"])
+    if len(levels) > _MOST_LEVELS:
+        levels = np.linspace(totals.low, totals.high, _MOST_LEVELS)
+    return {
+        "ratings": totals.ratings,
+        "users": totals.rows[Side.USER],
+        "items": totals.rows[Side.ITEM],
+        "sparsity": 1 - totals.ratings / totals.pairs,
+        "mean": totals.mean,
+        "sd": totals.sd,
+        "histogram": {
+            "ratings": levels.tolist(),
+            "counts": rating_counts(layout.exchange, census.part, levels).tolist(),
+        },
+        "duplicates": layout.duplicates,
+        "rejected": layout.rejected,
+        "shared_pairs": sums["shared"],
+        "fingerprint": f"{sums['fingerprint'] % 2**64:016x}",
+    }
+
+
+def _survey(part: Part, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
+    pairs = block.pairs(Part.ALL)
+    rows, sizes = pairs.rows, np.diff(block.arrays["bounds"])
+    cells = np.sort(rows.astype(np.int64) * len(block.touched) + pairs.columns)
+    marks = np.repeat((np.arange(len(sizes)) % PARTS).astype(np.uint64), sizes)
+    # Keys are random already, so a sum of products tells any two inputs apart.
+    values = (block.ratings.view(np.uint32).astype(np.uint64) << np.uint64(3)) + 2 * marks + np.uint64(1)
+    fingerprint = (block.keys[rows] * (block.touched[pairs.columns] | np.uint64(1)) * values).sum()
+    levels: Sequence[float] = np.unique(block.ratings[block.pairs(part).positions])[
+        : _MOST_LEVELS + 1
+    ].tolist()
+    return {}, {
+        "levels": levels,
+        "shared": int((cells[1:] == cells[:-1]).sum()),
+        "fingerprint": int(fingerprint),
+    }

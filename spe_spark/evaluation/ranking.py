@@ -1,0 +1,60 @@
+"""How good top-N lists are: whether they hold what users went on to like, and how varied they are."""
+
+from typing import Any
+
+from pyspark.ml.evaluation import RankingEvaluator
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+_METRICS: dict[str, Any] = {
+    "precision": "precisionAtK",
+    "recall": "recallAtK",
+    "ndcg": "ndcgAtK",
+    "map": "meanAveragePrecisionAtK",
+}
+
+
+def score_lists(lists: DataFrame, relevant: DataFrame, items: DataFrame, size: int) -> dict[str, float]:
+    """Means over the users of `relevant` (`user`, `item` as text). `items` has `id` and `count`.
+
+    `lists` is as `top_n` gives it. Starts Spark jobs.
+    """
+    wanted = relevant.groupBy(F.col("user").alias("asker")).agg(F.collect_set("item").alias("liked"))
+    listed = F.coalesce(F.col("best.id"), F.array().cast("array<string>")).alias("listed")
+    users = wanted.join(lists, "asker", "left").select("liked", listed).persist()
+    try:
+        # Spark's evaluator wants doubles, which cannot hold every id. Places in a list serve as well.
+        places = F.transform(
+            "liked", lambda item, k: F.coalesce(F.nullif(F.array_position("listed", item), F.lit(0)), -1 - k)
+        )
+        numbered = users.select(
+            F.transform("listed", lambda _, k: k + 1).cast("array<double>").alias("prediction"),
+            places.cast("array<double>").alias("label"),
+        )
+        scores = {
+            name: RankingEvaluator(metricName=metric, k=size).evaluate(numbered)
+            for name, metric in _METRICS.items()
+        }
+        count, hit_rate = users.agg(
+            F.count("*"), F.avg(F.arrays_overlap("liked", "listed").cast("double"))
+        ).collect()[0]
+        return {"users": count} | scores | {"hit_rate": hit_rate} | _variety(users, items)
+    finally:
+        users.unpersist()
+
+
+def _variety(users: DataFrame, items: DataFrame) -> dict[str, float]:
+    times = users.select(F.explode("listed").alias("id")).groupBy("id").agg(F.count("*").alias("times"))
+    catalogue = items.join(times, "id", "left").fillna(0, ["times"])
+    # Items that are listed equally often are alike to the Gini index, so only these groups are collected.
+    groups = catalogue.groupBy("times").agg(F.count("*"), F.sum("count")).orderBy("times").collect()
+    size, places = sum(group[1] for group in groups), sum(group[0] * group[1] for group in groups) or 1
+    gini, below = 0.0, 0
+    for listings, members, _ in groups:
+        gini += listings * members * (2 * below + members - size) / (size * places)
+        below += members
+    return {
+        "coverage": sum(members for listings, members, _ in groups if listings) / size,
+        "gini": gini,
+        "mean_popularity": sum(listings * ratings for listings, _, ratings in groups) / places,
+    }

@@ -1,0 +1,152 @@
+"""Each job's settings: its flags, and the keys of its TOML file."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from spe_spark.settings.base import Settings
+from spe_spark.settings.input import InputSettings
+from spe_spark.settings.model import MAX_TOP, ModelSettings, PropensitySettings
+from spe_spark.settings.simulation import SimulationSettings
+from spe_spark.settings.split import SplitSettings
+
+
+class SideDataSettings(Settings):
+    user_attributes: str | None = None
+    """A table with a row for each user, for the selection prior and the propensity `logistic`."""
+    item_attributes: str | None = None
+    """A table with a row for each item. An item with attributes and no ratings gets a vector too."""
+    random_ratings: str | None = None
+    """Ratings of randomly assigned pairs, for the propensity `naive-bayes`."""
+    random_held_out: bool = False
+    """The held-out files were rated at random, so their plain error needs no correction."""
+
+
+class DataSettings(SideDataSettings, SplitSettings, InputSettings):
+    input: str
+    """The ratings: a file, folder or glob on any Hadoop file system, `table:NAME`, or a JDBC URL."""
+    output: str
+    """The folder to write to."""
+    validation: str | None = None
+    """Ratings that decide when to stop. They are never trained on."""
+    test: str | None = None
+    """Ratings to measure on. They are never trained on."""
+
+
+class PublishingSettings(Settings):
+    run_id: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.=-]{0,127}$")
+    """Names the run's folder. Repeating a finished id changes nothing. Default: the time and a random tag."""
+    warm_start: str | None = None
+    """An earlier run, or a folder of runs, to start from."""
+    gate: bool = True
+    """Do not make a model LATEST if it is clearly worse than predicting the mean."""
+    max_rmse_rise: float | None = Field(None, ge=0)
+    """Also fail the gate if RMSE is above the previous run's by more than this share."""
+    max_volume_drop: float | None = Field(None, ge=0, le=1)
+    """Also fail the gate if there are fewer ratings than in the previous run by more than this share."""
+    keep_runs: int | None = Field(None, ge=1)
+    """Delete finished runs other than the newest N and LATEST. Default: keep all."""
+    checkpoint_seconds: float = Field(300, ge=0)
+    """How often to save the state from which a restarted job resumes."""
+
+
+class TrainJob(PublishingSettings, ModelSettings, DataSettings):
+    """Train a model, measure it, and publish it as a run folder."""
+
+
+class ModelSource(Settings):
+    model_dir: str
+    """A folder of runs, whose LATEST is used, or one run's folder."""
+
+
+class ResultSettings(Settings):
+    output: str
+    """A folder, a file ending in .csv or .jsonl, or `table:NAME`. Only our own earlier output is replaced."""
+    output_format: Literal["parquet", "csv", "jsonl", "spreadsheet"] | None = None
+    """`spreadsheet` is CSV in which no text can run as a formula. Default: by the ending, else Parquet."""
+
+
+class PredictJob(InputSettings, ResultSettings, ModelSource):
+    """Add a predicted rating to pairs of a user and an item."""
+
+    input: str
+    """The pairs. Their other columns are kept."""
+    prediction_col: str = "prediction"
+    """The column to add."""
+    fallback_col: str | None = None
+    """If set, add this column too: `user`, `item` or `both` where that is unknown."""
+
+
+class ListSettings(Settings):
+    top: int = Field(10, ge=1, le=MAX_TOP)
+    """The length of each list."""
+    gamma: float = Field(2.0, ge=0, le=1000)
+    """How much lists favour likely picks over high ratings. 0 ranks by predicted rating."""
+    min_ratings: int = Field(0, ge=0)
+    """List only items with at least this many ratings."""
+
+
+class RecommendJob(InputSettings, ListSettings, ResultSettings, ModelSource):
+    """List the best items for each user, or each item's or user's nearest neighbours."""
+
+    exclude: list[str] = Field(default_factory=list)
+    """More pairs to leave out, beside those that the run recorded. May be repeated."""
+    include_rated: bool = False
+    """Do not leave out the pairs that the run recorded."""
+    users: str | None = None
+    """Only these users. Unknown ones get popular, well-rated items, marked in `fallback`."""
+    candidates: str | None = None
+    """Only these items."""
+    item_table: str | None = None
+    """A table whose columns, such as titles, are joined to each item."""
+    fold_in: str | None = None
+    """Ratings newer than the run. Their users are refitted, and are the default for `--users`."""
+    similar: Literal["items", "users"] | None = None
+    """List neighbours by the cosine between vectors, in place of recommendations."""
+
+
+class EvaluateJob(SideDataSettings, PropensitySettings, InputSettings, ListSettings, ModelSource):
+    """Estimate a model's error with and without correcting for selection, and score its lists."""
+
+    input: str | None = None
+    """Ratings that the model has not seen. Default: the run's own test split."""
+    output: str | None = None
+    """A JSON file for every figure. Default: only print the main ones."""
+    relevant_from: float | None = None
+    """The least rating that makes an item relevant. Default: three quarters up the scale."""
+    ranking: bool = True
+    """Also score the top-N lists."""
+
+
+class ComparisonSettings(Settings):
+    methods: list[str] = Field(default_factory=lambda: ["default-none", "default", "biassvd", "biassvd-spe"])
+    """Such as `lfm-spe` or `default-logistic:rank=40`; see docs/debiasing.md. The first is the reference."""
+    trials: int = Field(12, ge=1, le=10_000)
+    """Optuna's budget for each method and seed."""
+    seeds: int = Field(3, ge=1, le=1000)
+    """How many seeds, each with its own split, counting up from `--seed`."""
+    judge: Literal["auto", "none", "spe", "marginal", "logistic", "naive-bayes", "column"] = "auto"
+    """The propensity that corrects every method's error. `auto`: the most trustworthy that a method uses."""
+    tune_by: Literal["objective", "plain"] = "objective"
+    """Tune and stop each method by the estimate that matches its objective, or by plain validation error."""
+
+
+class CompareJob(ComparisonSettings, ModelSettings, DataSettings):
+    """Tune several methods alike, and say which differences are real."""
+
+
+class SimulateJob(SimulationSettings):
+    """Write self-selected ratings with their true propensities, and ratings of random pairs."""
+
+    output: str
+    """A new folder, for `ratings` and `random` as Parquet."""
+
+
+JOBS: dict[str, type[Settings]] = {
+    "train": TrainJob,
+    "predict": PredictJob,
+    "recommend": RecommendJob,
+    "evaluate": EvaluateJob,
+    "compare": CompareJob,
+    "simulate": SimulateJob,
+}

@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyspark.sql import functions as F
+
+from spe_spark.runtime.assembly import assemble
+from spe_spark.runtime.block import Block, Part, Side
+from spe_spark.runtime.ids import block_of, keys_of
+from spe_spark.runtime.mail import addresses
+from spe_spark.runtime.parcels import cut_ratings
+
+IDS = st.sampled_from(["7", "007", "", "é", "a long id of more than eight bytes", "-1", "x"])
+
+
+def laid_out(frame, blocks, partitions, side):
+    tables = [
+        pa.Table.from_pandas(frame.iloc[k::partitions], preserve_index=False) for k in range(partitions)
+    ]
+    parcels = [parcel for table in tables for parcel in cut_ratings(table, blocks, 0)]
+    return [
+        Block(side, k, assemble([each for each in parcels if each.block == k], side), None)
+        for k in range(blocks)
+    ]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(IDS, IDS, st.integers(-3, 5), st.integers(0, 2)), min_size=1),
+    st.integers(1, 5),
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_blocks_hold_each_pair_once_with_the_mean_of_its_latest_ratings(rows, blocks, partitions, timed):
+    frame = pd.DataFrame(rows, columns=["user", "item", "rating", "time"]).astype(
+        {"rating": "float32", "time": float}
+    )
+    latest = (
+        frame[frame["time"] == frame.groupby(["user", "item"])["time"].transform("max")] if timed else frame
+    )
+    for side in Side:
+        others = frame[side.other.label].unique()
+        names = dict(zip(keys_of(pa.array(others), 0), others, strict=True))
+        found = [
+            ((block.ids[row].as_py(), names[block.touched[column]]), rating)
+            for block in laid_out(frame if timed else frame.drop(columns="time"), blocks, partitions, side)
+            for row, column, rating in zip(
+                block.pairs(Part.ALL).rows, block.pairs(Part.ALL).columns, block.ratings, strict=True
+            )
+        ]
+        expected = latest.groupby([side.label, side.other.label])["rating"].mean().to_dict()
+        assert len(found) == len(expected)
+        assert dict(found) == pytest.approx(expected)
+
+
+def test_a_number_and_its_text_are_one_id():
+    assert (
+        keys_of(pa.array([7, 2**63 - 1]), 0).tolist() == keys_of(pa.array(["7", str(2**63 - 1)]), 0).tolist()
+    )
+    assert keys_of(pa.array([7]), 0) != keys_of(pa.array(["007"]), 0)
+
+
+def test_blocks_are_balanced_when_ids_are_multiples_of_ten():
+    sizes = np.bincount(block_of(keys_of(pa.array(np.arange(100_000) * 10), 0), 10))
+    assert sizes == pytest.approx(np.full(10, 10_000), rel=0.04)
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 37])
+def test_each_address_hashes_to_its_own_partition(spark, blocks):
+    hashed = spark.range(1).select(
+        *(F.pmod(F.hash(F.lit(each)), blocks) for each in addresses(blocks).tolist())
+    )
+    assert list(hashed.first()) == list(range(blocks))
