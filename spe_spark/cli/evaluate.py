@@ -109,7 +109,7 @@ def _ranking(trained: Trained, ratings: DataFrame, job: EvaluateJob) -> dict[str
             "model": recommending.for_anyone(trained, request),
             "most_popular": recommending.popular(trained, request, True),
         }
-        items = trained.tables[Side.ITEM].frame.select("id", "count")
+        items = trained.tables[Side.ITEM].select("id", "count")
         scores = {name: score_lists(each, relevant, items, job.top) for name, each in lists.items()}
         return {"k": job.top, "gamma": job.gamma, "relevant_from": least} | scores
     finally:

@@ -6,24 +6,36 @@ from spe_spark.kernels.compiling import compiled
 
 
 @compiled
-def group(labels: np.ndarray, count: int, visit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Counting sort of positions by label, ties in the order of `visit`.
-
-    Label g gets the positions `order[bounds[g]:bounds[g + 1]]`. Returns (order, bounds).
-    """
+def places(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where a stable sort by label puts each entry, and bounds: label g gets `bounds[g]:bounds[g + 1]`."""
     bounds = np.zeros(count + 1, np.int64)
     for label in labels:
-        bounds[label + 1] += 1
-    free = np.empty(count, np.int64)
+        bounds[np.uint32(label + 1)] += 1
+    free = np.empty(count, np.int32)
     for label in range(count):
         free[label] = bounds[label]
         bounds[label + 1] += bounds[label]
-    order = np.empty(len(labels), np.int32)
-    for position in visit:
-        label = labels[position]
-        order[free[label]] = position
+    found = np.empty(len(labels), np.uint32)
+    for j in range(len(labels)):
+        label = np.uint32(labels[j])
+        found[j] = free[label]
         free[label] += 1
-    return order, bounds
+    return found, bounds
+
+
+@compiled
+def scatter(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Entry j moved to `targets[j]`. Reading in order is several times quicker than gathering at random."""
+    moved = np.empty(len(values), values.dtype)
+    for j in range(len(values)):
+        moved[targets[j]] = values[j]
+    return moved
+
+
+def group(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """(order, bounds): label g stands at the positions `order[bounds[g]:bounds[g + 1]]`."""
+    targets, bounds = places(labels, count)
+    return scatter(np.arange(len(labels), dtype=np.int32), targets), bounds
 
 
 @compiled

@@ -136,8 +136,10 @@ class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLl
             F.col("vector")[self.rank] if self.trained.summary.predictor.biased else F.lit(0.0).cast("float")
         )
         ids, features = self.trained.typed(side, F.col("id")), F.slice("vector", 1, self.rank)
-        return self.trained.tables[side].frame.select(
-            ids.alias("id"), features.alias("features"), bias.alias("bias")
+        return (
+            self.trained.tables[side]
+            .select("id", "vector")
+            .select(ids.alias("id"), features.alias("features"), bias.alias("bias"))
         )
 
     def _ids(self, side: Side, frame: DataFrame) -> DataFrame:

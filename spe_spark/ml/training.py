@@ -91,15 +91,10 @@ class Trainer:
                 f"{'biassvd' if earlier.predictor.biased else 'lfm'}, {earlier.predictor.rank}."
             )
         selections = self._selections(part, settings.selection_prior) if settings.learns_priors else []
-        if earlier:
-            begin = replace(
-                start.random_start(ratings, predictor, settings.seed, earlier.state),
-                regulariser=earlier.regulariser,
-            )
-        elif selections and settings.biased:
+        if selections and settings.biased and not earlier:
             begin = start.spectral_start(ratings, predictor, selections, settings.seed)
         else:
-            begin = start.random_start(ratings, predictor, settings.seed)
+            begin = start.random_start(ratings, predictor, settings.seed, earlier, settings.solver == "sgd")
 
         penalty = (
             DEFAULT_PENALTY * ratings.census.totals.unit if settings.reg_param is None else settings.reg_param

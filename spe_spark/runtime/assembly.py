@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spe_spark.kernels.grouping import group
+from spe_spark.kernels.grouping import places, scatter
 from spe_spark.runtime.block import PARTS, Arrays, Side
 from spe_spark.runtime.ids import locate, text_from_arrays, text_to_arrays
 from spe_spark.runtime.parcels import Parcel
@@ -27,12 +27,16 @@ def assemble(parcels: Iterable[Parcel], side: Side) -> Arrays:
     slots = _join([(rows * PARTS)[piece["rows"]] + piece.get("part", 0) for piece, rows in rated], np.int32)
     columns = _join([to[piece["columns"]] for piece, to in zip(pieces, column_maps, strict=True)], np.int32)
 
-    by_column, _ = group(columns, len(touched), np.arange(len(columns), dtype=np.int32))
-    order, bounds = group(slots, len(keys) * PARTS, by_column)
-    values = {"columns": columns.take(order), "rating": np.empty(0, np.float32)}
+    # Sorting by column and then, stably, by slot leaves each slot's columns ascending.
+    by_column, column_bounds = places(columns, len(touched))
+    by_slot, bounds = places(scatter(slots, by_column), len(keys) * PARTS)
+    columns = scatter(np.repeat(np.arange(len(touched), dtype=np.int32), np.diff(column_bounds)), by_slot)
+    values = {"columns": columns, "rating": np.empty(0, np.float32)}
     for name in ("rating", "logged", "time"):
         if pieces and name in pieces[0]:
-            values[name] = np.concatenate([piece[name] for piece in pieces]).take(order)
+            values[name] = scatter(
+                scatter(np.concatenate([piece[name] for piece in pieces]), by_column), by_slot
+            )
     values.setdefault("logged", np.empty(0, np.float32))
     values, bounds = _resolve_repeats(values, bounds)
     values.pop("time", None)
@@ -65,21 +69,19 @@ def _join(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
 
 def _merge(key_sets: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
     """The sorted union, and where each set's keys stand in it."""
-    keys, places = np.unique(_join(key_sets, np.uint64), return_inverse=True)
-    return keys, np.split(places.astype(np.int32), np.cumsum([len(keys) for keys in key_sets], dtype=int))[
-        :-1
-    ]
+    keys, spots = np.unique(_join(key_sets, np.uint64), return_inverse=True)
+    return keys, np.split(spots.astype(np.int32), np.cumsum([len(keys) for keys in key_sets], dtype=int))[:-1]
 
 
 def _merge_ids(pieces: Sequence[Arrays], row_maps: Sequence[np.ndarray], rows: int) -> tuple[pa.Array, int]:
     """Each row's id, and how many ids differ from another with the same key."""
     texts = [text_from_arrays(piece["id_offsets"], piece["id_bytes"]) for piece in pieces]
     text = pa.concat_arrays([pa.array([], pa.large_string()), *texts])
-    places = _join(row_maps, np.int32)
+    spots = _join(row_maps, np.int32)
     source = np.empty(rows, np.int64)
-    source[places] = np.arange(len(places))
+    source[spots] = np.arange(len(spots))
     ids = text.take(source)
-    return ids, pc.not_equal(ids.take(places), text).true_count
+    return ids, pc.not_equal(ids.take(spots), text).true_count
 
 
 def _resolve_repeats(values: Arrays, bounds: np.ndarray) -> tuple[Arrays, np.ndarray]:

@@ -13,6 +13,7 @@ from spe_spark.runtime import residence
 from spe_spark.runtime.block import Arrays, Block, Side
 from spe_spark.runtime.exchange import Bundle, Source
 from spe_spark.runtime.gathered import GatheredExchange, Shared
+from spe_spark.runtime.overrides import NARROW_ROWS, overriding_in_tasks
 from spe_spark.runtime.parcels import Parcel
 from spe_spark.runtime.worker import NodeCache
 
@@ -24,7 +25,8 @@ class BroadcastExchange(GatheredExchange):
         super().__init__(source, blocks)
         self._token = uuid.uuid4().hex
         self._broadcasts: dict[str, Broadcast[Arrays]] = {}
-        self._parcels = residence.shuffle(source, blocks).rdd
+        with overriding_in_tasks(self.spark, NARROW_ROWS):
+            self._parcels = residence.shuffle(source, blocks).rdd
         # Sweeps run on this tiny cached RDD, so Spark sends each task to the node that built its block.
         self._anchors: RDD[Any] = self._parcels.mapPartitions(partial(_build, self._token)).cache()
 

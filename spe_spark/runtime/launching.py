@@ -28,12 +28,6 @@ def job_session(name: str) -> Iterator[tuple[SparkSession, bool]]:
             "spark.ui.enabled": "false",
         }
     conf = SparkConf()
-    if conf.get("spark.master", "local").startswith("local"):
-        # Halves the fixed cost of a Python task. Elsewhere the socket's path may be too long.
-        defaults |= {
-            "spark.python.unix.domain.socket.enabled": "true",
-            "spark.python.unix.domain.socket.dir": "/tmp",
-        }
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     spark = SparkSession.builder.config(conf=conf).appName(name).getOrCreate()

@@ -13,6 +13,7 @@ from spe_spark.runtime.assembly import assemble
 from spe_spark.runtime.block import Arrays, Block, Side
 from spe_spark.runtime.exchange import Bundle, Source
 from spe_spark.runtime.gathered import GatheredExchange, Shared
+from spe_spark.runtime.overrides import NARROW_ROWS, overriding
 from spe_spark.runtime.parcels import cut_ratings, cut_rows
 
 
@@ -35,7 +36,8 @@ class LocalExchange(GatheredExchange):
 
     def __init__(self, source: Source, blocks: int) -> None:
         super().__init__(source, blocks)
-        parcels = list(cut_ratings(source.ratings.toArrow(), blocks, self.seed))
+        with overriding(self.spark, NARROW_ROWS):
+            parcels = list(cut_ratings(source.ratings.toArrow(), blocks, self.seed))
         for side, ids in source.extra_ids.items():
             parcels += cut_rows(ids.toArrow(), side.label, blocks, self.seed)
         by_block = defaultdict(list)

@@ -63,7 +63,7 @@ def cut_ratings(table: pa.Table, blocks: int, seed: int, sides: Iterable[Side] =
         own, other = encoded[side], encoded[side.other]
         owners = block_of(own.keys, blocks)
         first_rows = np.searchsorted(owners, np.arange(blocks + 1))
-        order, bounds = group(owners[own.codes], blocks, np.arange(len(table), dtype=np.int32))
+        order, bounds = group(owners[own.codes], blocks)
         scratch = np.full(len(other.keys), -1, np.int32)
         for block in np.flatnonzero(np.diff(bounds)):
             chosen = order[bounds[block] : bounds[block + 1]].astype(np.intp)
@@ -83,7 +83,7 @@ def cut_rows(table: pa.Table, topic: str, blocks: int, seed: int) -> Iterator[Pa
     """Parcels from a table with an `id` column and numbers, or lists of numbers of one length."""
     text = as_text(table["id"])
     keys, values = keys_of(text, seed), columns_of(table)
-    order, bounds = group(block_of(keys, blocks), blocks, np.arange(len(keys), dtype=np.int32))
+    order, bounds = group(block_of(keys, blocks), blocks)
     for block in np.flatnonzero(np.diff(bounds)):
         chosen = order[bounds[block] : bounds[block + 1]]
         arrays = {name: column[chosen] for name, column in values.items()} | {"keys": keys[chosen]}

@@ -36,6 +36,7 @@ from spe_spark.runtime.exchange import (
     add_sums,
     fields,
 )
+from spe_spark.runtime.overrides import FIXED_PLAN, NARROW_ROWS, overriding
 from spe_spark.runtime.parcels import Parcel, cut_rows, table_of
 from spe_spark.runtime.tables import RowTable
 from spe_spark.runtime.worker import NodeCache
@@ -58,9 +59,21 @@ class RoutedExchange(Exchange):
         super().__init__(source, blocks)
         self._token = uuid.uuid4().hex
         self._checkpoints = Checkpoints(self.spark, checkpoint_dir, self._token)
-        self._parcels = residence.shuffle(source, blocks).persist(StorageLevel.DISK_ONLY)
-        # Grouped with the mail, these few rows draw each task to the node that holds its parcels.
-        self._anchors = self._parcels.select("address").distinct().persist()
+        with overriding(self.spark, FIXED_PLAN):  # An adaptive plan would forget how these are partitioned.
+            self._parcels = residence.shuffle(source, blocks).persist(StorageLevel.DISK_ONLY)
+            # Grouped with the mail, these few rows draw each task to the node that holds its parcels.
+            self._anchors = self._parcels.select("address").distinct().persist()
+        try:
+            with overriding(self.spark, NARROW_ROWS):
+                self._anchors.count()
+        except BaseException:
+            self._unpersist()
+            raise
+        # Every block must run, also one with no ratings and no mail.
+        self._roll_call = self.spark.range(1, numPartitions=1).selectExpr(
+            f"explode(array({','.join(map(str, mail.addresses(blocks)))})) as address",
+            *("-1 as block", "'' as topic", "cast(null as binary) as payload"),
+        )
         self._built: set[Side] = set()
         self._exported: list[Bundle] = []
         self._keys: dict[str, Field] = {}
@@ -90,7 +103,7 @@ class RoutedExchange(Exchange):
             state = align(block.keys, (parcel.arrays for parcel in parcels), shapes)
             return [routing.store(block, topic, state, blocks)], {}
 
-        posted = mail.post(table.frame.select("id", *shapes), cut, blocks)
+        posted = mail.post(table.select("id", *shapes), cut, blocks)
         return self._run(side, task, [posted], {topic: side})[0][0]
 
     def export(self, side: Side, state: State, keep: Field) -> RowTable:
@@ -117,9 +130,12 @@ class RoutedExchange(Exchange):
             if self._built:
                 self._anchors.mapInArrow(clear, "address int").collect()
         finally:
-            self._anchors.unpersist()
-            self._parcels.unpersist()
+            self._unpersist()
             self._checkpoints.close()
+
+    def _unpersist(self) -> None:
+        self._anchors.unpersist()
+        self._parcels.unpersist()
 
     def _mail(self, own: State, other: State, partner: State = NO_STATE, shift: int = 0) -> list[DataFrame]:
         """Own state goes to its block as it is. The other side's is cut up, or sent whole as a partner."""
@@ -138,7 +154,9 @@ class RoutedExchange(Exchange):
         outputs, releases, reports = [], [], dict[int, Any]()
         for resident in (True, False) if side in self._built else (False,):
             waiting = [number for number in range(self.blocks) if number not in reports]
-            if waiting:
+            if not waiting:
+                break
+            with overriding(self.spark, FIXED_PLAN):
                 output, release = self._checkpoints.keep(self._attempt(side, task, posted, waiting, resident))
                 outputs.append(output)
                 releases.append(release)
@@ -163,16 +181,9 @@ class RoutedExchange(Exchange):
         self, side: Side, task: Task, posted: list[DataFrame], numbers: Sequence[int], resident: bool
     ) -> DataFrame:
         addresses = mail.addresses(self.blocks)
-        # Every block must run, also one with no ratings and no mail.
-        roll_call = self.spark.range(1, numPartitions=1).select(
-            F.explode(F.expr(f"array({','.join(map(str, addresses))})")).alias("address"),
-            F.expr("-1 as block"),
-            F.expr("'' as topic"),
-            F.expr("cast(null as binary) as payload"),
-        )
         left, right = (
             self._anchors if resident else self._parcels,
-            mail.deliver([*posted, roll_call], self.blocks),
+            mail.deliver([*posted, self._roll_call], self.blocks),
         )
         if len(numbers) < self.blocks:
             wanted = F.col("address").isin(addresses[numbers].tolist())

@@ -1,7 +1,5 @@
 """A table with a row for each user or item, held by the driver or by the cluster."""
 
-from functools import cached_property
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
@@ -10,8 +8,9 @@ from pyspark.sql.types import StructType
 
 from spe_spark.runtime import session
 from spe_spark.runtime.files import Files
+from spe_spark.runtime.overrides import ARROW_BATCHES, overriding
 
-_BATCH_BYTES, _DIRECT_BYTES = 8 * 2**20, 16 * 2**20
+_BATCH_BYTES, _DIRECT_BYTES = 2**19, 16 * 2**20
 
 
 class RowTable:
@@ -20,14 +19,25 @@ class RowTable:
     def __init__(self, spark: SparkSession, rows: pa.Table | DataFrame) -> None:
         self._spark, self._rows = spark, rows
         self._detached = False
+        self._sent: dict[tuple[str, ...], DataFrame] = {}
 
-    @cached_property
+    @property
     def frame(self) -> DataFrame:
+        return self.select(*self.schema.names)
+
+    def select(self, *columns: str) -> DataFrame:
+        """Only these columns leave the driver."""
         if isinstance(self._rows, DataFrame):
-            return self._rows
-        batch_rows = max(1, _BATCH_BYTES * len(self._rows) // max(self._rows.nbytes, 1))
-        batches = pa.Table.from_batches(self._rows.to_batches(batch_rows), self._rows.schema)
-        return self._spark.createDataFrame(batches, self.schema)
+            return self._rows.select(*columns)
+        if columns not in self._sent:
+            self._sent[columns] = self._send(self._rows.select(columns))
+        return self._sent[columns]
+
+    def _send(self, rows: pa.Table) -> DataFrame:
+        batch_rows = max(1, _BATCH_BYTES * len(rows) // max(rows.nbytes, 1))
+        batches = pa.Table.from_batches(rows.to_batches(batch_rows), rows.schema)
+        with overriding(self._spark, ARROW_BATCHES):
+            return self._spark.createDataFrame(batches, from_arrow_schema(rows.schema))
 
     @property
     def schema(self) -> StructType:
@@ -63,4 +73,4 @@ class RowTable:
 
     def release(self) -> None:
         if self._detached:
-            session.unpin(self.frame)
+            session.unpin(self._rows)

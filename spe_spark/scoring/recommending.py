@@ -80,7 +80,7 @@ def for_anyone(trained: Trained, request: Request) -> DataFrame:
 
 def unknown(trained: Trained, side: Side, ids: DataFrame) -> DataFrame:
     """Those of the `id`s that the model lacks, as text."""
-    return _distinct(ids).join(trained.tables[side].frame.select("id"), "id", "left_anti")
+    return _distinct(ids).join(trained.tables[side].select("id"), "id", "left_anti")
 
 
 def similar(trained: Trained, request: Request) -> DataFrame:
@@ -99,8 +99,10 @@ def index_vectors(trained: Trained, side: Side) -> DataFrame:
         ends = [F.lit(1.0)] * 2
         ends[side] = vector[predictor.rank] + predictor.offset * (side is Side.USER)
         vector = F.concat(F.slice(vector, 1, predictor.rank), F.array(ends).cast("array<float>"))
-    return trained.tables[side].frame.select(
-        trained.typed(side, F.col("id")).alias("id"), vector.alias("vector")
+    return (
+        trained.tables[side]
+        .select("id", "vector")
+        .select(trained.typed(side, F.col("id")).alias("id"), vector.alias("vector"))
     )
 
 
@@ -111,7 +113,7 @@ def _distinct(ids: DataFrame) -> DataFrame:
 def _party(
     trained: Trained, side: Side, only: DataFrame | None, least: int, columns: list[str], prepare: partial
 ) -> Party:
-    frame = trained.tables[side].frame
+    frame = trained.tables[side].select(*dict.fromkeys(["id", "count", *columns]))
     if least:
         frame = frame.where(F.col("count") >= least)
     if only is not None:

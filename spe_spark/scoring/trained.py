@@ -102,7 +102,8 @@ class Trained:
         """`frame` with one of a side's columns as `alias`, which is null for an unknown id. Lazy."""
         about = self.summary.sides[side]
         small = about.rows * (48 + 4 * (about.columns[column] or 1)) <= _BROADCAST_BYTES
-        return join_by_id(frame, ids, self.tables[side].frame, F.col(column), alias, about.id_type, small)
+        table = self.tables[side].select("id", column)
+        return join_by_id(frame, ids, table, F.col(column), alias, about.id_type, small)
 
 
 def join_by_id(

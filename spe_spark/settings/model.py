@@ -41,7 +41,7 @@ class ModelSettings(PropensitySettings, RuntimeSettings):
     """The paper's penalty, which counts once for each of a row's ratings. Unset: priors are learned."""
     max_iter: int = Field(30, ge=1, le=100_000)
     """The most iterations (for SGD, epochs) to run."""
-    tol: float = Field(1e-4, ge=0)
+    tol: float = Field(3e-4, ge=0)
     """Stop once the loss moves by less than this share, or validation error stops falling. 0: never."""
     selection_prior: bool = True
     """With learned priors, predict each vector from what was rated, and from attributes if given."""

@@ -83,7 +83,10 @@ class Priors:
         known = z[:, 0] != 0
         state = {"vector": self.centring[side].shift(side, vectors) * known[:, None], "known": known}
         state |= {"variance": variances * np.float32(_DOUBT), "trust": floats(trust)}
-        return state, {"error": (errors * trust).sum()} | _sums(vectors, mean, variances, z, counts)
+        learned = -np.log(variances * penalty).sum(dtype=float)
+        return state, {"error": (errors * trust).sum(), "learned": learned} | _sums(
+            vectors, mean, variances, z, counts
+        )
 
     def learn(self, side: Side, sums: Sums) -> Self:
         noise = max(sums["error"] / sums["ratings"], 1e-6 * self.unit**2)
@@ -95,8 +98,8 @@ class Priors:
         return replace(learned, noise=noise, newcomers=newcomers, centring=centring)
 
     def loss(self, users: Sums, items: Sums) -> float:
-        """The expected squared error, which settles as the priors do."""
-        return users["error"]
+        """The expected squared error, raised by what the rows have learned: the variational bound, roughly."""
+        return users["error"] * np.exp(min((users["learned"] + items["learned"]) / users["ratings"], 50))
 
     def inheriting(self, earlier: "Priors") -> Self:
         """With all that an earlier fit learned except W, which is void because z has changed."""

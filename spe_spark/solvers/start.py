@@ -9,7 +9,7 @@ import numpy as np
 from spe_spark.kernels.hashing import random_vectors
 from spe_spark.kernels.sparse import floats
 from spe_spark.runtime.block import Arrays, Block, Part, Side
-from spe_spark.runtime.exchange import NO_STATE, Rows, State, Sums
+from spe_spark.runtime.exchange import Rows, Sums
 from spe_spark.solvers import als
 from spe_spark.solvers.factors import Factors, Predictor
 from spe_spark.solvers.priors import Priors
@@ -22,20 +22,27 @@ def random_start(
     ratings: WeightedRatings,
     predictor: Predictor,
     seed: int,
-    earlier: tuple[State, State] = (NO_STATE, NO_STATE),
+    earlier: Factors | None = None,
+    for_sgd: bool = False,
 ) -> Factors:
-    """Small random vectors, except for rows that are `known` in the `earlier` state, which is carried over."""
-    census = ratings.census
+    """Small random vectors, except for rows that `earlier` factors know. Their state is carried over."""
+    census, carried = ratings.census, earlier.state if earlier else ({}, {})
+    size = 0.3 if for_sgd else 0.03  # ALS grows small vectors at once, and ends better for it; SGD cannot.
     users, items = (
-        {**earlier[side]}
+        carried[side]
         | census.exchange.sweep(
             side,
-            partial(_random, predictor, census.totals.unit, seed * 2 % 2**62 + side),
-            {**earlier[side], **census.counts(side)},
+            partial(
+                _random,
+                predictor,
+                size * (census.totals.unit / max(predictor.rank, 1)) ** 0.5,
+                seed * 2 % 2**62 + side,
+            ),
+            {**carried[side], **census.counts(side)},
         ).state
         for side in Side
     )
-    return Factors((users, items), predictor)
+    return Factors((users, items), predictor, earlier.regulariser if earlier else None)
 
 
 def under_priors(
@@ -85,10 +92,9 @@ def spectral_start(
 
 
 def _random(
-    predictor: Predictor, unit: float, stream: int, block: Block, own: Rows, _: Rows
+    predictor: Predictor, size: float, stream: int, block: Block, own: Rows, _: Rows
 ) -> tuple[Arrays, Sums]:
-    size = np.float32(0.3 * (unit / max(predictor.rank, 1)) ** 0.5)
-    vectors, rated = random_vectors(block.keys, predictor.width, stream) * size, own["count"] > 0
+    vectors, rated = random_vectors(block.keys, predictor.width, stream) * np.float32(size), own["count"] > 0
     if predictor.biased:
         vectors[:, -1] = 0
     else:  # With no biases, one coordinate must carry the mean.
