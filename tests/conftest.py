@@ -16,6 +16,9 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
+    if "SPARK_REMOTE" in os.environ:
+        yield SparkSession.builder.getOrCreate()
+        return
     scratch = tmp_path_factory.mktemp("spark")
     # Workers run without the libraries that only the driver may need.
     for name in ("pydantic", "rich", "matplotlib", "jinja2", "optuna", "pooch"):

@@ -50,10 +50,15 @@ def parse(command: str, job: type[Settings], arguments: Sequence[str]) -> Settin
     return job.checked((_read(given.pop("config")) if "config" in given else {}) | given, flag)
 
 
-def describe(field: FieldInfo) -> str:
+def describe(field: FieldInfo, with_choices: bool = False) -> str:
     default = None if field.is_required() else field.get_default(call_default_factory=True)
     shown = " ".join(default) if isinstance(default, list) else default
-    return " ".join(f"{field.description}{'' if shown in (None, '') else f' Default: {shown}.'}".split())
+    choices = _form(field).get("metavar", "") if with_choices else ""
+    notes = [
+        f"One of {choices[1:-1].replace(',', ', ')}." * ("," in choices),
+        f"Default: {shown}." * (shown not in (None, "")),
+    ]
+    return " ".join([*(field.description or "").split(), *filter(None, notes)])
 
 
 def _form(field: FieldInfo) -> dict[str, Any]:
@@ -65,7 +70,7 @@ def _form(field: FieldInfo) -> dict[str, Any]:
     if get_origin(kind) is list:
         return {"action": "extend", "nargs": "+", "metavar": "TEXT"}
     if get_origin(kind) is Literal:
-        return {"metavar": "{" + ",".join(get_args(kind)) + "}"}
+        return {"metavar": "{" + ",".join(map(str, get_args(kind))) + "}"}
     return {"metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
 
 

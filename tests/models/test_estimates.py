@@ -72,6 +72,7 @@ def test_nan_predictions_are_refused(model, ratings):
         DebiasedEvaluator().evaluate(scored)
 
 
+@pytest.mark.classic
 def test_cross_validation_picks_the_sensible_penalty(ratings):
     estimator = DebiasedMF(rank=2, maxIter=5, model="lfm")
     grid = ParamGridBuilder().addGrid(estimator.regParam, [50.0, 0.1]).build()
@@ -85,6 +86,7 @@ def test_cross_validation_picks_the_sensible_penalty(ratings):
     assert chosen.bestModel.trained.summary.penalty == 0.1
 
 
+@pytest.mark.classic
 def test_ranking_metrics_equal_a_worked_example(spark):
     lists = spark.createDataFrame(
         [("a", [("x",), ("y",)]), ("b", [("x",), ("z",)])], "asker string, best array<struct<id: string>>"

@@ -105,6 +105,7 @@ def test_bad_parameters_are_explained_at_once(params, message):
         DebiasedMF(**params)
 
 
+@pytest.mark.classic
 def test_a_pipeline_saves_and_loads_before_and_after_fitting(ratings, tmp_path):
     Pipeline(stages=[DebiasedMF(rank=2, maxIter=2, predictionCol="prediction", numUserBlocks=3)]).save(
         str(tmp_path / "unfitted")
@@ -132,6 +133,7 @@ def test_a_failed_save_leaves_the_earlier_model(model, ratings, tmp_path, monkey
     assert DebiasedMFModel.load(str(tmp_path)).rank == 1
 
 
+@pytest.mark.classic
 def test_saving_never_replaces_what_is_not_a_model(model, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     with pytest.raises(InputError, match="other than a model"):
@@ -139,6 +141,7 @@ def test_saving_never_replaces_what_is_not_a_model(model, tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["thesis.txt"]
 
 
+@pytest.mark.classic
 def test_a_newer_format_is_refused(model, tmp_path):
     model.save(str(tmp_path))
     (file,) = (tmp_path / "metadata").iterdir()

@@ -21,6 +21,7 @@ def estimated(estimator, frame):
     return estimator.fit(bare).transform(bare).toPandas()
 
 
+@pytest.mark.classic
 def test_spe_equals_a_worked_example(spark):
     # s_u: a 1, b 1/2, c 1/4.  s_i: w 7/12, x 3/4, y 1, z 1.
     rated = [("a", "w"), ("a", "x"), ("a", "y"), ("a", "z"), ("b", "w"), ("b", "x"), ("c", "w")]
@@ -36,6 +37,7 @@ def test_spe_equals_a_worked_example(spark):
     assert "Python" not in found._jdf.queryExecution().executedPlan().toString()
 
 
+@pytest.mark.classic
 def test_a_fitted_stage_survives_saving(ratings, tmp_path):
     Pipeline(stages=[SPEPropensity(speAlpha=0.9, propensityFloor=0.1)]).fit(ratings).save(
         str(tmp_path / "stage")

@@ -50,6 +50,7 @@ def test_subsets_may_repeat_ids_or_hold_only_unknown_ones(spark, model):
     assert list(listed(model.recommendForUnknownUsers(subset, 3))) == [-5]
 
 
+@pytest.mark.classic
 def test_the_schema_is_mllibs(model, ratings):
     theirs = ALS(rank=1, maxIter=1).setNumBlocks(1).fit(ratings)
     assert (

@@ -15,7 +15,8 @@ from spe_spark.runtime.block import Part
 from spe_spark.settings.columns import ColumnSettings
 from spe_spark.settings.model import ModelSettings
 
-DISTRIBUTED = pytest.mark.parametrize("exchange", ["broadcast", "routed"])
+BROADCAST = pytest.param("broadcast", marks=pytest.mark.classic)
+DISTRIBUTED = pytest.mark.parametrize("exchange", [BROADCAST, "routed"])
 METHODS = {
     "learned priors": {},
     "als": {"regParam": 0.1, "model": "lfm", "propensity": "column"},
@@ -31,21 +32,29 @@ def scratch_folders(spark):
 
 @DISTRIBUTED
 @pytest.mark.parametrize("method", METHODS)
-def test_predictions_depend_on_neither_exchange_nor_partitioning(spark, ratings, exchange, method):
+def test_predictions_depend_on_neither_exchange_nor_partitioning(ratings, exchange, method):
     estimator = DebiasedMF(rank=3, maxIter=2, tol=0, **METHODS[method])
     expected = oracles.predictions(
         estimator.setParams(exchange="local", blocks=5).fit(ratings.coalesce(1)), ratings
     )
-    cached = len(spark.sparkContext._jsc.getPersistentRDDs())
 
     model = estimator.setParams(exchange=exchange, blocks=2).fit(ratings.repartition(3))
 
     assert oracles.predictions(model, ratings) == pytest.approx(expected, abs=2e-4)
-    model.unpersist()
+
+
+@pytest.mark.classic
+@DISTRIBUTED
+def test_a_fit_leaves_no_cache_file_or_changed_setting_behind(spark, ratings, exchange):
+    ratings.count()
+    cached, settings = len(spark.sparkContext._jsc.getPersistentRDDs()), spark.conf.getAll
+    DebiasedMF(exchange=exchange, regParam=0.1, maxIter=1).fit(ratings).unpersist()
+    assert spark.conf.getAll == settings
     assert len(spark.sparkContext._jsc.getPersistentRDDs()) <= cached
     assert not scratch_folders(spark)
 
 
+@pytest.mark.classic
 @DISTRIBUTED
 def test_a_lost_node_cache_is_rebuilt(spark, ratings, world, exchange, tmp_path):
     settings = ModelSettings(exchange=exchange, checkpoint_dir=str(tmp_path))
@@ -58,7 +67,7 @@ def test_a_lost_node_cache_is_rebuilt(spark, ratings, world, exchange, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("exchange", ["local", "broadcast", "routed"])
+@pytest.mark.parametrize("exchange", ["local", BROADCAST, "routed"])
 def test_blocks_without_ratings_are_harmless(spark, exchange):
     one = spark.createDataFrame([(1, 1, 4.0)], "user int, item int, rating float")
     model = DebiasedMF(exchange=exchange, blocks=3, maxIter=1, regParam=0.1).fit(one)
@@ -72,6 +81,7 @@ def test_auto_routes_when_the_vectors_would_overrun_the_driver(ratings, monkeypa
             assert trainer.exchange.name == expected
 
 
+@pytest.mark.classic
 def test_the_workers_of_these_tests_cannot_import_the_drivers_libraries(spark):
     with pytest.raises(Exception, match="executors must not import this"):
         spark.sparkContext.parallelize([0], 1).foreach(lambda _: __import__("pydantic"))

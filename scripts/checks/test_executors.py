@@ -1,0 +1,118 @@
+"""The API with two real executor processes."""
+
+import json
+import time
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import oracles
+import psutil
+import pytest
+from pyspark.sql import SparkSession
+
+from spe_spark import DebiasedMF
+from spe_spark.data.ratings import standardise
+from spe_spark.ml.training import Extras, open_trainer
+from spe_spark.runtime.block import Part
+from spe_spark.settings.columns import ColumnSettings
+from spe_spark.settings.model import ModelSettings
+
+DISTRIBUTED = pytest.mark.parametrize("exchange", ["broadcast", "routed"])
+
+
+@pytest.fixture(scope="module")
+def spark():
+    settings = {
+        "spark.executor.memory": "2g",
+        "spark.log.level": "OFF",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    session = SparkSession.builder.master("local-cluster[2,1,3072]").config(map=settings).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="module")
+def ratings(spark, source):
+    return spark.read.parquet(str(source))
+
+
+def fit(ratings, watch, **settings):
+    chosen = ModelSettings(tol=0, reg_param=0.1, **settings)
+    with open_trainer(standardise(ratings, ColumnSettings()), chosen, Extras()) as trainer:
+        return trainer.fit(
+            Part.TRAINING, chosen, watch=lambda now: watch(now.history.kept)
+        ).history.iterations
+
+
+def executors(spark):
+    """The status pages' totals, which trail the jobs by a moment."""
+    time.sleep(0.5)
+    context = spark.sparkContext
+    page = f"http://127.0.0.1:{context.uiWebUrl.rpartition(':')[2]}/api/v1/applications/{context.applicationId}/allexecutors"
+    return json.load(build_opener(ProxyHandler({})).open(page))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"regParam": 0.1}, {"solver": "sgd", "sgdGrid": 2}, {"objective": "dr"}, {"objective": "mrdr"}],
+    ids=str,
+)
+def test_all_exchanges_agree(ratings, params):
+    estimator, pairs = DebiasedMF(rank=5, maxIter=2, tol=0, **params), ratings.where("user < 100")
+    local, *others = (
+        oracles.predictions(estimator.setExchange(name).fit(ratings), pairs)
+        for name in ("local", "broadcast", "routed")
+    )
+    for found in others:
+        assert found == pytest.approx(local, abs=1e-3)
+
+
+def test_routed_shuffles_vectors_and_no_ratings(spark, ratings):
+    written = []
+    fit(
+        ratings,
+        lambda _: written.append(sum(each["totalShuffleWrite"] for each in executors(spark))),
+        exchange="routed",
+        rank=1,
+        max_iter=3,
+    )
+    print(f"\n{np.diff(written)} bytes shuffled an iteration, for {ratings.count():,} ratings")
+    assert 0 < np.diff(written).max() < ratings.count()
+
+
+@DISTRIBUTED
+def test_killing_an_executor_gives_the_same_model(spark, ratings, exchange, tmp_path):
+    def kill(iteration):
+        if iteration == 2:
+            ours = psutil.Process(spark.sparkContext._gateway.proc.pid).children(recursive=True)
+            next(each for each in ours if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())).kill()
+
+    broken = fit(ratings, kill, exchange=exchange, max_iter=4, checkpoint_dir=str(tmp_path))
+    whole = fit(ratings, lambda _: None, exchange="local", max_iter=4)
+    assert [each.loss for each in broken] == pytest.approx([each.loss for each in whole], rel=1e-5)
+
+
+@DISTRIBUTED
+def test_200_iterations_take_flat_time_and_memory(spark, ratings, exchange):
+    held = []
+
+    def watch(iteration):
+        if iteration in (50, 200):
+            spark._jvm.System.gc()
+            runtime = spark._jvm.Runtime.getRuntime()
+            python = [each for each in psutil.Process().children(recursive=True) if "python" in each.name()]
+            sizes = [
+                runtime.totalMemory() - runtime.freeMemory(),
+                sum(each.memory_full_info().pss for each in [psutil.Process(), *python]),
+            ]
+            held.append(np.array([*sizes, sum(each["memoryUsed"] for each in executors(spark))]) / 2**20)
+
+    seconds = [each.seconds for each in fit(ratings, watch, exchange=exchange, max_iter=200)]
+    early, late = np.median(seconds[20:50]), np.median(seconds[-30:])
+    print(
+        f"\n{exchange}: {early:.2f} s, then {late:.2f} s; MiB of driver heap, Python, storage:",
+        *np.round(held),
+    )
+    assert late < 1.3 * early
+    assert (held[1] < 1.2 * held[0] + 100).all()

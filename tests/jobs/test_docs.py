@@ -1,0 +1,38 @@
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_tutorials_commands_run(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
+        if line.startswith("spe-spark "):
+            assert job(*shlex.split(line)[1:]) == 0, line
+        else:
+            subprocess.run(line, shell=True, check=True)
+    assert pd.read_csv("new-lists.csv")["user"].tolist() == ["newcomer"] * 10
+    assert pd.read_csv("comparison/results.csv").set_index("method")["verdict"]["default-column"] == "better"
+
+
+def test_the_python_examples_run(ratings, capsys):
+    for page in ("README.md", "docs/mllib.md"):
+        (example,) = blocks(page, "python")
+        exec(example, {"ratings": ratings})
+        assert "recommendations" in capsys.readouterr().out
+
+
+def test_the_settings_page_is_up_to_date():
+    assert (
+        runpy.run_path(str(ROOT / "scripts/studies/reference.py"))["reference"]()
+        == (ROOT / "docs/settings.md").read_text()
+    )
