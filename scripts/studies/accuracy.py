@@ -120,7 +120,6 @@ METHODS = {
     "**spe-spark, default**": ours(),
     "default at rank 64": ours(rank=64),
     "default without the selection prior": ours(selectionPrior=False),
-    "BiasSVD-SPE, `regParam=0.1`": ours(regParam=0.1),
     "Biases only, tuned": biases,
     "MLlib ALS, rank 20, tuned, raw or centred": mllib,
     "Surprise SVD, tuned": surprise_svd,

@@ -91,7 +91,7 @@ class Trainer:
                 f"{'biassvd' if earlier.predictor.biased else 'lfm'}, {earlier.predictor.rank}."
             )
         selections = self._selections(part, settings.selection_prior) if settings.learns_priors else []
-        if selections and settings.biased and not earlier:
+        if settings.biased and (settings.solver, settings.objective) == ("als", "ips") and not earlier:
             begin = start.spectral_start(ratings, predictor, selections, settings.seed)
         else:
             begin = start.random_start(ratings, predictor, settings.seed, earlier, settings.solver == "sgd")

@@ -37,6 +37,10 @@ def open_exchange(source: Source, needs: Needs) -> Exchange:
     allowance, connect = session.driver_allowance(spark), session.is_connect(spark)
     if name == "broadcast" and connect:
         raise InputError('Spark Connect has no broadcasts. Use exchange="auto" or "routed".')
+    if needs.checkpoint_dir and connect:
+        raise InputError(
+            "Over Spark Connect, checkpoint files could not be deleted. Leave checkpointDir unset."
+        )
 
     rows = 0
     if name in ("auto", "routed"):

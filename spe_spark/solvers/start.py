@@ -1,7 +1,6 @@
 """Where training starts: at random, from an earlier fit, or from the residuals of a biases-only fit."""
 
 import itertools
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -38,7 +37,7 @@ def random_start(
                 size * (census.totals.unit / max(predictor.rank, 1)) ** 0.5,
                 seed * 2 % 2**62 + side,
             ),
-            {**carried[side], **census.counts(side)},
+            carried[side] | census.counts(side),
         ).state
         for side in Side
     )
@@ -75,20 +74,24 @@ def biases_only(ratings: WeightedRatings, selections: list[Selection], iteration
 def spectral_start(
     ratings: WeightedRatings, predictor: Predictor, selections: list[Selection], seed: int
 ) -> Factors:
-    """Biases from a biases-only fit, and vectors from the singular vectors of its residuals."""
-    census, biases = ratings.census, biases_only(ratings, selections, 2)
-    state = (biases.vectors(Side.USER), biases.vectors(Side.ITEM))
-    singular = decompose(census, predictor.rank, 2, seed, partial(_residuals, biases.predictor), state)
+    """Vectors from the singular vectors of what biases leave unexplained.
+
+    With `selections` the biases are fitted; else they are the rows' damped means, which cost no sweep.
+    """
+    census, plain = ratings.census, Predictor.of(ratings, 0, True)
+    biases = biases_only(ratings, selections, 2) if selections else None
+    state = (biases.vectors(Side.USER), biases.vectors(Side.ITEM)) if biases else census.state
+    singular = decompose(census, predictor.rank, 2, seed, partial(_residuals, plain), state)
     # A column of a unit singular vector times `scale_of` has a mean square over ratings of about 1 / N.
     shares = singular.values / (singular.values[0] or 1)
     lengths = floats(np.sqrt(0.1 * census.totals.unit * census.totals.ratings * shares))
     users, items = (
         census.exchange.sweep(
-            side, partial(_spectral, lengths), state[side] | singular.state[side] | census.counts(side)
+            side, partial(_spectral, plain, lengths), state[side] | singular.state[side] | census.counts(side)
         ).state
         for side in Side
     )
-    return replace(biases, state=(users, items), predictor=predictor, regulariser=None)
+    return Factors((users, items), predictor)
 
 
 def _random(
@@ -104,10 +107,16 @@ def _random(
     return {"vector": vectors * rated[:, None], "known": rated}, {}
 
 
-def _residuals(predictor: Predictor, block: Block, part: Part, own: Rows, other: Rows) -> np.ndarray:
-    return block.ratings - predictor.unclipped(block.pairs(part), own["vector"], other["vector"])
+def _biases(plain: Predictor, rows: Rows) -> np.ndarray:
+    if "vector" in rows:
+        return rows["vector"]
+    return floats((rows["mean"] - plain.mean) * rows["count"] / (rows["count"] + 5))[:, None]
 
 
-def _spectral(lengths: np.ndarray, block: Block, own: Rows, _: Rows) -> tuple[Arrays, Sums]:
-    vectors = np.column_stack([own["singular"] * scale_of(own["count"]) * lengths, own["vector"]])
-    return {"vector": vectors, "known": own["known"]}, {}
+def _residuals(plain: Predictor, block: Block, part: Part, own: Rows, other: Rows) -> np.ndarray:
+    return block.ratings - plain.unclipped(block.pairs(part), _biases(plain, own), _biases(plain, other))
+
+
+def _spectral(plain: Predictor, lengths: np.ndarray, block: Block, own: Rows, _: Rows) -> tuple[Arrays, Sums]:
+    vectors = np.column_stack([own["singular"] * scale_of(own["count"]) * lengths, _biases(plain, own)])
+    return {"vector": vectors, "known": own.get("known", own["count"] > 0)}, {}

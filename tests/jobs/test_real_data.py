@@ -1,9 +1,6 @@
 """Accuracy on public ratings, whose fixed splits are in SPE_SPARK_DATA."""
 
-import oracles
 import pytest
-
-from spe_spark import DebiasedMF
 
 
 @pytest.mark.parametrize(
@@ -15,13 +12,13 @@ from spe_spark import DebiasedMF
         ("movietweetings-100k", 1.502, None),
     ],
 )
-def test_test_rmse_is_within_its_bound(spark, real_data, name, default, fixed):
-    training, test = (
-        spark.read.parquet(str(real_data / name / f"split/{part}.parquet")) for part in ("train", "test")
+def test_test_rmse_is_within_its_bound(train, real_data, tmp_path, name, default, fixed):
+    training, validation, test = (
+        real_data / name / f"split/{part}.parquet" for part in ("train", "validation", "test")
     )
-    assert oracles.rmse(DebiasedMF().fit(training), test) <= default
-    if fixed:
-        assert oracles.rmse(DebiasedMF(regParam=0.1).fit(training), test) <= fixed
+    for flags, bound in [((), default), (("--reg-param", 0.1), fixed)][: 1 + bool(fixed)]:
+        _, metrics = train(training, tmp_path, "--validation", validation, "--test", test, *flags)
+        assert metrics["test"]["rmse"] <= bound
 
 
 @pytest.mark.parametrize(
