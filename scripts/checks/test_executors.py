@@ -78,7 +78,7 @@ def test_routed_shuffles_vectors_and_no_ratings(spark, ratings):
         max_iter=3,
     )
     print(f"\n{np.diff(written)} bytes shuffled an iteration, for {ratings.count():,} ratings")
-    assert 0 < np.diff(written).max() < ratings.count()
+    assert 0 < np.diff(written).max() < 2 * ratings.count()  # Either side's ratings take 8 bytes each.
 
 
 @DISTRIBUTED

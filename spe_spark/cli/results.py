@@ -74,8 +74,12 @@ class Destination:
             yield folder
 
     def _check_path(self) -> None:
-        if self._files.names(self._path) and not self._files.exists(self._record):
-            raise InputError(f"{self._path} exists and is not this command's output. Name a new --output.")
+        names = self._files.names(self._path)
+        added = not self._one_file and any(not name.startswith(("part-", "_", ".")) for name in names)
+        if added or (names and not self._files.exists(self._record)):
+            raise InputError(
+                f"{self._path} holds something that is not this command's output. Name a new --output."
+            )
         with self._draft():
             pass
 

@@ -5,6 +5,7 @@ last, in one step. So a killed or concurrent job never touches the run that LATE
 """
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from spe_spark.runtime.files import Files
 
 FORMAT_VERSION = 1
 _MARK = "_SPE_SPARK_RUN"
+_WORK = re.compile(r"\d+-[0-9a-f]{32}|resume-.+")
 _ABANDONED_SECONDS = 7 * 86_400
 
 
@@ -104,7 +106,7 @@ class Runs:
 
     def prune(self, keep: int | None) -> None:
         """Delete drafts abandoned a week ago, and with `keep`, older finished runs other than LATEST."""
-        for name in self._files.names(self.work):
+        for name in filter(_WORK.fullmatch, self._files.names(self.work)):
             if time.time() - self._files.modified(f"{self.work}/{name}") > _ABANDONED_SECONDS:
                 self._files.delete(f"{self.work}/{name}")
         if keep:

@@ -70,12 +70,13 @@ def _open(rows: Iterable[Row]) -> list[Parcel]:
 
 def _build(token: str, rows: Iterable[Row]) -> list[int]:
     parcels = _open(rows)
-    return [residence.build_block(token, side, _partition(), parcels).number for side in Side]
+    for side in Side:
+        residence.build_block(token, side, _partition(), parcels)
+    return [len(parcels)]
 
 
 def _run_resident(token: str, side: Side, task: Callable[[Block], Any], anchors: Iterable[int]) -> list[Any]:
-    list(anchors)  # A worker that leaves its input unread is not reused.
-    block = residence.find_block(token, side, _partition())
+    block = residence.find_block(token, side, _partition(), sum(anchors))
     return [] if block is None else [(block.number, task(block))]
 
 

@@ -48,9 +48,10 @@ class Files:
         return sorted(status.getPath().getName() for status in system.listStatus(location))
 
     def modified(self, path: str) -> float:
-        """In seconds since 1970."""
+        """When a folder's entries last changed, in seconds since 1970. Object stores do not date folders."""
         system, location = self._open(path)
-        return system.getFileStatus(location).getModificationTime() / 1000
+        statuses = [system.getFileStatus(location), *system.listStatus(location)]
+        return max(status.getModificationTime() for status in statuses) / 1000
 
     @contextmanager
     def scratch(self, folder: str) -> Iterator[None]:

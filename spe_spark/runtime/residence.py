@@ -5,7 +5,7 @@ sweep need not send it from the JVM to Python again. A task that lands on a node
 so, and is run again with the parcels.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -28,13 +28,20 @@ def shuffle(source: Source, blocks: int) -> DataFrame:
     return mail.deliver(posted, blocks)
 
 
-def find_block(exchange: str, side: Side, number: int) -> Block | None:
+def find_block(exchange: str, side: Side, number: int, parcels: int) -> Block | None:
+    """The block that was assembled from this many parcels."""
     settle_in()
-    cache = NodeCache(exchange, f"{side.label}-{number}")
+    cache = _cache(exchange, side, number, parcels)
     arrays = cache.find("block", "whole")
     return None if arrays is None else Block(side, number, arrays, cache)
 
 
-def build_block(exchange: str, side: Side, number: int, parcels: Iterable[Parcel]) -> Block:
-    cache = NodeCache(exchange, f"{side.label}-{number}")
+def build_block(exchange: str, side: Side, number: int, parcels: Sequence[Parcel]) -> Block:
+    cache = _cache(exchange, side, number, len(parcels))
     return Block(side, number, cache("block", "whole", lambda: assemble(parcels, side)), cache)
+
+
+def _cache(exchange: str, side: Side, number: int, parcels: int) -> NodeCache:
+    # When a shuffle fetch fails, Python's input just ends early, and the doomed task still builds a
+    # block. With the count in the name, no later task can take that block for the whole one.
+    return NodeCache(exchange, f"{side.label}-{number}-{parcels}")

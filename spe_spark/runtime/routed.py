@@ -62,7 +62,7 @@ class RoutedExchange(Exchange):
         with overriding(self.spark, FIXED_PLAN):  # An adaptive plan would forget how these are partitioned.
             self._parcels = residence.shuffle(source, blocks).persist(StorageLevel.DISK_ONLY)
             # Grouped with the mail, these few rows draw each task to the node that holds its parcels.
-            self._anchors = self._parcels.select("address").distinct().persist()
+            self._anchors = self._parcels.groupBy("address").count().persist()
         try:
             with overriding(self.spark, NARROW_ROWS):
                 self._anchors.count()
@@ -128,7 +128,7 @@ class RoutedExchange(Exchange):
 
         try:
             if self._built:
-                self._anchors.mapInArrow(clear, "address int").collect()
+                self._anchors.select("address").mapInArrow(clear, "address int").collect()
         finally:
             self._unpersist()
             self._checkpoints.close()
@@ -206,9 +206,9 @@ def _run_block(
 ) -> pa.Table:
     number = mail.addresses(blocks).tolist().index(letters["address"][0].as_py())
     if resident:
-        block = residence.find_block(token, side, number)
+        block = residence.find_block(token, side, number, sum(ratings["count"].to_pylist()))
     else:
-        block = residence.build_block(token, side, number, mail.unwrap(ratings.to_batches()))
+        block = residence.build_block(token, side, number, list(mail.unwrap(ratings.to_batches())))
     if block is None:
         return mail.ARROW_SCHEMA.empty_table()
     stored, sums = task(block, list(mail.unwrap(letters.to_batches())))

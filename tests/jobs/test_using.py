@@ -94,11 +94,15 @@ def test_unknown_users_get_popular_items_and_formulas_stay_text(job, trained, wo
     assert found.query("fallback")["item"].tolist() == appeal.nlargest(2).index.tolist()
 
 
-def test_output_that_is_not_ours_is_left_alone(job, trained, source):
+def test_output_that_is_not_ours_is_left_alone(job, trained, source, tmp_path):
     before = source.read_bytes()
     for output in (source, source.parent):
         assert job("predict", "--model-dir", trained[0], "--input", source, "--output", output) == 2
     assert source.read_bytes() == before
+    command = ("predict", "--model-dir", trained[0], "--input", source, "--output", tmp_path)
+    assert job(*command) == 0
+    (tmp_path / "notes.txt").write_text("mine")
+    assert job(*command) == 2
 
 
 def test_a_table_is_written_and_replaced(job, trained, spark):

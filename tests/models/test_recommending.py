@@ -42,6 +42,12 @@ def test_lists_equal_brute_force_also_for_a_user_who_rated_everything(spark, mod
     )
 
 
+@pytest.mark.parametrize("size", [0, 100_001])
+def test_a_list_past_the_limits_is_refused_at_once(model, size):
+    with pytest.raises(InputError, match="100,000"):
+        model.recommendForAllUsers(size)
+
+
 def test_subsets_may_repeat_ids_or_hold_only_unknown_ones(spark, model):
     subset = spark.createDataFrame([(4, 4), (4, 4), (9, 9), (-5, -5)], "user int, item int")
     for method, for_items in ((model.recommendForUserSubset, False), (model.recommendForItemSubset, True)):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
+from spe_spark.runtime import residence
 from spe_spark.runtime.assembly import assemble
 from spe_spark.runtime.block import Block, Part, Side
 from spe_spark.runtime.ids import block_of, keys_of
@@ -53,6 +54,16 @@ def test_blocks_hold_each_pair_once_with_the_mean_of_its_latest_ratings(rows, bl
         expected = latest.groupby([side.label, side.other.label])["rating"].mean().to_dict()
         assert len(found) == len(expected)
         assert dict(found) == pytest.approx(expected)
+
+
+def test_a_block_built_from_a_cut_off_input_is_never_taken_for_the_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    monkeypatch.setattr(residence, "settle_in", lambda: None)
+    parcels = list(cut_ratings(pa.table({"user": [1], "item": [2], "rating": np.float32([3])}), 1, 0))
+    residence.build_block("run", Side.ITEM, 0, parcels[:1])
+    assert residence.find_block("run", Side.ITEM, 0, 2) is None
+    residence.build_block("run", Side.ITEM, 0, parcels)
+    assert residence.find_block("run", Side.ITEM, 0, 2).ratings.tolist() == [3]
 
 
 def test_a_number_and_its_text_are_one_id():

@@ -60,7 +60,7 @@ def test_a_lost_node_cache_is_rebuilt(spark, ratings, world, exchange, tmp_path)
     settings = ModelSettings(exchange=exchange, checkpoint_dir=str(tmp_path))
     with open_trainer(standardise(ratings, ColumnSettings()), settings, Extras()) as trainer:
         (folder,) = scratch_folders(spark)
-        shutil.rmtree(folder / "item-1")
+        shutil.rmtree(next(folder.glob("item-1-*")))
         totals = trainer.census(Part.ALL).totals
     assert totals.rows == (world[0]["user"].nunique(), world[0]["item"].nunique())
     assert totals.largest_count[1] == world[0]["item"].value_counts().max()
