@@ -17,6 +17,12 @@ class TrainingError(SpeSparkError, RuntimeError):
     """Training could not give a usable model."""
 
 
+class DivergenceError(TrainingError):
+    """The model is no longer finite. A scheduler sees that as it sees a failed quality gate."""
+
+    exit_code = 3
+
+
 class GateError(SpeSparkError):
     """A model was trained and kept, but is not good enough to publish."""
 

@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
     }
-    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    with chdir(tmp_path_factory.mktemp("working")):  # Where the JVM resolves relative paths.
+        session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("ERROR")
     yield session
     session.stop()

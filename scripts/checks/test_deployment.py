@@ -142,8 +142,8 @@ def test_a_killed_driver_leaves_the_earlier_model_and_the_rerun_goes_on(jobs, so
     outputs = []
     for point in (
         ("write", "progress.json"),
-        ("rename", "/tonight"),
         ("write", "metrics.json"),
+        ("rename", "/tonight"),
         ("write", "LATEST"),
     ):
         command = [
@@ -167,6 +167,7 @@ def test_a_killed_driver_leaves_the_earlier_model_and_the_rerun_goes_on(jobs, so
         assert done.returncode == -signal.SIGKILL
         assert jobs.metrics(runs) == earlier
     assert "Resuming after iteration 1" in outputs[1]
+    assert all("Resuming after iteration 4" in output for output in outputs[2:])
     assert "from run earlier" in jobs.run(
         "predict", "--model-dir", runs, "--input", source, "--output", tmp_path / "scores"
     )

@@ -1,12 +1,9 @@
 """The comparing job."""
 
-import csv
-import io
-import itertools
 import json
-from dataclasses import asdict
+from typing import Any
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spe_spark.cli import inputs
@@ -15,13 +12,12 @@ from spe_spark.data.audit import audit
 from spe_spark.data.reading import read_ratings
 from spe_spark.data.split import split
 from spe_spark.errors import InputError
-from spe_spark.experiments.comparison import Judges, Standing, compare_on_split, standings
+from spe_spark.experiments.comparison import Judges, compare_on_split, standings
 from spe_spark.experiments.journal import Journal
 from spe_spark.experiments.methods import Method
 from spe_spark.ml.resuming import fingerprint
 from spe_spark.ml.training import open_trainer
-from spe_spark.reports import figures
-from spe_spark.reports.summaries import table
+from spe_spark.reports import comparison
 from spe_spark.runtime.block import Part
 from spe_spark.runtime.files import Files
 from spe_spark.settings.jobs import CompareJob
@@ -40,103 +36,61 @@ def run(spark: SparkSession, job: CompareJob, console: Console) -> str:
     methods = [Method.named(name, shared) for name in dict.fromkeys(job.methods)]
     used = {method.settings.propensity for method in methods}
     judge = next((name for name in _TRUSTED if name in used), "none") if job.judge == "auto" else job.judge
-    with files.scratch(f"{job.output}/.probe"):
-        pass
     journal, logged = Journal(files, job.output), "column" in used | {judge}
 
-    main = read_ratings(spark, job.input, job, logged)
-    held = inputs.read_held_out_files(spark, job, logged)
-    uncorrected = {part for part, file in held.items() if not file.corrected}
-    extras = inputs.read_extras(spark, job, Part.VALIDATION in uncorrected or job.tune_by == "plain")
-    # SGD needs its own grid, which suits the others too.
-    demanding = max(
-        (method.settings for method in methods),
-        key=lambda each: (each.solver == "sgd", each.learns_priors, each.rank),
-    )
-    by_seed = []
-    for seed in range(job.seed, job.seed + job.seeds):
-        parted = split(main.frame, job, seed)
-        parted = parted.withColumn(
-            "part",
-            F.when(F.col("part").isin([part.code for part in held]), 0)
-            .otherwise(F.col("part"))
-            .cast("tinyint"),
-        )
-        with (
-            console.steps(f"Seed {seed}", len(methods) * (job.trials + 1)) as note,
-            open_trainer(inputs.pool(main, parted, held), demanding.changed(seed=seed), extras) as trainer,
-        ):
-            data = audit(trainer.layout, trainer.census(Part.TRAINING))["fingerprint"]
-            journal.require(
-                f"{seed}",
-                fingerprint(
-                    data,
-                    judge,
-                    methods[0].name,
-                    job.model_dump(mode="json", exclude={"methods", "seeds", "output"}),
-                ),
-            )
-            estimate = trainer.estimate(Part.TRAINING, shared.changed(propensity=judge))
-            judges: Judges = {
-                part: None if part in uncorrected else estimate for part in (Part.VALIDATION, Part.TEST)
-            }
-            seeded = [Method.named(method.name, shared.changed(seed=seed)) for method in methods]
-            by_seed.append(compare_on_split(trainer, seeded, judges, job.trials, journal, note))
+    with files.scratch(f"{job.output}/.work-") as work:
+        main = read_ratings(spark, job.input, job, logged)
+        held = inputs.read_held_out_files(spark, job, logged)
+        uncorrected = {part for part, file in held.items() if not file.corrected}
+        extras = inputs.read_extras(spark, job, Part.VALIDATION in uncorrected or job.tune_by == "plain")
+        shaping = job.model_dump(mode="json", exclude={"methods", "seeds", "output"})
+        identity = fingerprint(judge, methods[0].name, shaping, extras.identity())
+        roomy = _most_demanding(methods).changed(checkpoint_dir=job.checkpoint_dir or work)
+        by_seed = []
+        for seed in range(job.seed, job.seed + job.seeds):
+            ratings = inputs.pool(main, _without_parts(split(main.frame, job, seed), list(held)), held)
+            with (
+                console.steps(f"Seed {seed}", len(methods) * (job.trials + 1)) as note,
+                open_trainer(ratings, roomy.changed(seed=seed), extras) as trainer,
+            ):
+                data = audit(trainer.layout, trainer.census(Part.TRAINING))["fingerprint"]
+                journal.require(f"{seed}", fingerprint(data, identity))
+                estimate = trainer.estimate(Part.TRAINING, shared.changed(propensity=judge))
+                judges: Judges = {
+                    part: None if part in uncorrected else estimate for part in (Part.VALIDATION, Part.TEST)
+                }
+                seeded = [Method.named(method.name, shared.changed(seed=seed)) for method in methods]
+                by_seed.append(compare_on_split(trainer, seeded, judges, job.trials, journal, note))
 
     results = standings([method.name for method in methods], by_seed)
+    method, winner = min(zip(methods, results, strict=True), key=lambda pair: pair[1].validation)
     measure = "test RMSE" if judge == "none" or Part.TEST in uncorrected else f"test RMSE (SNIPS, {judge})"
-    winner = min(results, key=lambda each: each.validation)
-    text = _markdown(results, winner, measure, judge, job)
-    settings = (
-        methods[results.index(winner)]
-        .settings.changed(**winner.params)
-        .model_dump(exclude_unset=True, exclude_none=True)
-    )
-    settings |= job.model_dump(include=set(_CARRIED), exclude_none=True)
-    files.write(
-        f"{job.output}/winner.toml",
-        "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items()),
-    )
-    files.write(f"{job.output}/results.md", text + "\n")
-    files.write(f"{job.output}/results.csv", _csv(results))
-    gaps = {each.method: (each.difference, each.margin) for each in results}
-    files.write(f"{job.output}/differences.png", figures.differences(gaps, results[0].method, measure))
-    if progress := {
-        each.method: list(itertools.accumulate(each.trials, min)) for each in results if each.trials
-    }:
-        files.write(
-            f"{job.output}/tuning.png",
-            figures.curves({"Best validation RMSE": progress}, range(1, job.trials + 1), "trial"),
-        )
+    text = comparison.markdown(results, measure)
+    text += f"\n\nMeans over the seeds. Best on validation (propensity {judge}): {winner.method}."
+    if judge == "none" and not (job.test and job.random_held_out):
+        text += "\nUnless the test pairs were drawn at random, this shows accuracy and not debiasing."
+    outputs = {"results.md": text + "\n", "winner.toml": _toml(method.settings.changed(**winner.params), job)}
+    for name, content in (outputs | comparison.attachments(results, measure)).items():
+        files.write(f"{job.output}/{name}", content)
     return f"{text}\n\nThe table, charts and winner.toml are in {job.output}."
 
 
-def _markdown(results: list[Standing], winner: Standing, measure: str, judge: str, job: CompareJob) -> str:
-    rows = [
-        ["Method", "Validation", "Test RMSE", "Test MAE", f"Difference in {measure}, 95% interval", "Verdict"]
-    ]
-    for each in results:
-        paired = (
-            ["", "reference"]
-            if each is results[0]
-            else [f"{each.difference:+.4f} ± {each.margin:.4f}", each.verdict]
-        )
-        rows.append([each.method, f"{each.validation:.4f}", f"{each.rmse:.4f}", f"{each.mae:.4f}", *paired])
-    lines = [
-        table(rows),
-        "",
-        f"Means over {job.seeds} seeds. Best on validation (propensity {judge}): {winner.method}.",
-    ]
-    if judge == "none" and not (job.test and job.random_held_out):
-        lines.append("Unless the test pairs were drawn at random, this shows accuracy and not debiasing.")
-    return "\n".join(lines)
+def _most_demanding(methods: list[Method]) -> ModelSettings:
+    """Settings whose layout suits every method. SGD needs its own grid, which the others do not mind."""
+    settings = [method.settings for method in methods]
+    chosen = max(settings, key=lambda each: (each.solver == "sgd", each.learns_priors))
+    return chosen.changed(rank=max(each.rank for each in settings))
 
 
-def _csv(results: list[Standing]) -> str:
-    """A method's name starts with a letter, so no cell can run as a formula."""
-    rows = [asdict(each) | {"params": json.dumps(each.params), "verdict": each.verdict} for each in results]
-    sink = io.StringIO()
-    writer = csv.DictWriter(sink, [name for name in rows[0] if name != "trials"], extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(rows)
-    return sink.getvalue()
+def _without_parts(parted: DataFrame, parts: list[Part]) -> DataFrame:
+    """Where a part comes in a file, the split's rows for it go back to training."""
+    given = F.col("part").isin([part.code for part in parts])
+    return parted.withColumn(
+        "part", F.when(given, Part.TRAINING.code).otherwise(F.col("part")).cast("tinyint")
+    )
+
+
+def _toml(settings: ModelSettings, job: CompareJob) -> str:
+    values: dict[str, Any] = settings.model_dump(exclude_unset=True, exclude_none=True)
+    values |= {name: value for name in _CARRIED if (value := job.shown()[name])}
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())

@@ -31,13 +31,13 @@ log = logging.getLogger(__name__)
 
 def run(spark: SparkSession, job: EvaluateJob, console: Console) -> str:
     source, files = Runs(spark, job.model_dir).resolve(), Files(spark)
-    if job.output and files.exists(job.output) and not _is_evaluation(files, job.output):
-        raise InputError(f"{job.output} exists and is not this command's output. Name a new --output.")
+    if job.output:
+        _check_output(files, job.output)
     if not job.input and not (source.metrics["split"] and source.metrics["test"]):
         raise InputError(f"Run {source.id} has no test split of its own. Give held-out ratings with --input.")
     trained = source.model("model" if job.input else "measured").trained
     chosen = PropensitySettings.part_of(job).model_dump(exclude_unset=True)
-    settings = ModelSettings.checked(trained.summary.settings | chosen)
+    settings = ModelSettings.checked(trained.summary.settings | chosen | {"exchange": trained.exchange})
     logged, recorded = settings.propensity == "column", Ratings(source.rated, (None, None))
     if logged and "logged" not in recorded.frame.columns:
         raise InputError(f"Run {source.id} recorded no propensities. Train it with --propensity column.")
@@ -80,8 +80,13 @@ def run(spark: SparkSession, job: EvaluateJob, console: Console) -> str:
     return summaries.evaluation(result)
 
 
-def _is_evaluation(files: Files, path: str) -> bool:
-    return not files.is_folder(path) and '"spe_spark": "evaluation"' in files.read_text(path)[:40]
+def _check_output(files: Files, path: str) -> None:
+    if files.exists(path) and (
+        files.is_folder(path) or b'"spe_spark": "evaluation"' not in files.read(path, 40)
+    ):
+        raise InputError(f"{path} exists and is not this command's output. Name a new --output.")
+    with files.scratch(f"{files.absolute(path)}.probe-"):
+        pass
 
 
 def _ranking(trained: Trained, ratings: DataFrame, job: EvaluateJob) -> dict[str, Any] | None:

@@ -20,6 +20,7 @@ from spe_spark.scoring.predicting import warn_if_mostly_unknown
 from spe_spark.scoring.recommending import Request
 from spe_spark.scoring.trained import Trained, widened
 from spe_spark.settings.jobs import RecommendJob
+from spe_spark.settings.secrets import redacted
 
 
 def run(spark: SparkSession, job: RecommendJob, console: Console) -> str:
@@ -69,11 +70,15 @@ def run(spark: SparkSession, job: RecommendJob, console: Console) -> str:
 def _fold_in(
     spark: SparkSession, job: RecommendJob, path: str, source: Run, trained: Trained
 ) -> tuple[Trained, DataFrame]:
-    """A user is refitted to the recorded ratings and the new ones together; of a pair in both, the new wins."""
+    """New items first. Then users, to their recorded and new ratings together; of a pair in both, the new wins."""
     ratings = read_ratings(spark, path, job, trained.summary.propensity["name"] == "column")
     as_text: dict[str, Column] = {side.label: F.col(side.label).cast("string") for side in Side}
     newer, older = ratings.frame.withColumns(as_text), source.rated.drop("part").withColumns(as_text)
     good = newer.where("rating is not null")
+    new_items = recommending.unknown(trained, Side.ITEM, good.select(F.col("item").alias("id")))
+    of_new_items = good.join(new_items.toDF("item"), "item", "left_semi")
+    if not of_new_items.isEmpty():
+        trained = fold_in(trained, Side.ITEM, replace(ratings, frame=of_new_items))
     both = inputs.stacked(
         [older.join(good, "user", "left_semi").join(good, ["user", "item"], "left_anti"), newer]
     )
@@ -128,7 +133,7 @@ def _with_item_columns(spark: SparkSession, job: RecommendJob, path: str, rows: 
         .where("count > 1 and item_text is not null")
         .take(1)
     ):
-        raise InputError(f"{path} has more than one row for the item {repeated[0][0]!r}.")
+        raise InputError(f"{redacted(path)} has more than one row for the item {repeated[0][0]!r}.")
     return rows.join(described, rows["item"].cast("string") == described["item_text"], "left").drop(
         "item_text"
     )

@@ -2,9 +2,7 @@
 
 import json
 import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
@@ -13,11 +11,12 @@ from pyspark.sql import types as T
 
 from spe_spark.data.ratings import column
 from spe_spark.errors import InputError
+from spe_spark.runtime import catalog
 from spe_spark.runtime.files import Files
 from spe_spark.settings.jobs import ResultSettings
 
 _RECORD = "_spe_spark.json"
-_PROPERTY = "spe_spark.run"
+_OURS = re.compile(r"\.?(part-.+|_SUCCESS|_spe_spark\.json|_(started|committed)_.+|DS_Store)(\.crc)?")
 _FORMULA = r"^(?![+-]\d+(\.\d+)?$)(\s*[=+@-]|[\t\r])"
 _ENDINGS = {".csv": "csv", ".jsonl": "jsonl"}
 
@@ -26,7 +25,7 @@ class Destination:
     """Making one checks the output, so do that before the expensive work."""
 
     def __init__(self, spark: SparkSession, settings: ResultSettings) -> None:
-        self._spark, self._files, self._path = spark, Files(spark), settings.output.rstrip("/")
+        self._files, self._path = Files(spark), settings.output.rstrip("/")
         self._chosen = settings.output_format
         by_ending = next((kind for end, kind in _ENDINGS.items() if self._path.lower().endswith(end)), None)
         self._format = self._chosen or by_ending or "parquet"
@@ -38,7 +37,7 @@ class Destination:
         if self._table is None:
             self._check_path()
         else:
-            self._check_table(self._table)
+            catalog.check_replaceable(spark, self._table)
 
     def write(self, frame: DataFrame, record: dict[str, Any]) -> int:
         """Returns the number of rows. `record` says which run made them, and is kept beside them."""
@@ -53,7 +52,7 @@ class Destination:
             seen, F.count("*").alias("rows"), F.count_if(F.array_contains(risky, True)).alias("risky")
         )
         if self._table:
-            self._replace_table(self._table, frame, record)
+            catalog.replace_table(self._table, frame, record["run_id"])
             return seen.get["rows"]
         with self._draft() as draft:
             written = self._write_files(frame, f"{draft}/new")
@@ -62,26 +61,35 @@ class Destination:
                     "Some text starts with =, +, - or @, which a spreadsheet would run as a formula. Give "
                     "--output-format spreadsheet to keep it as text there, or csv to keep it exact for a program."
                 )
-            text = json.dumps(record, indent=1) + "\n"
-            self._files.write(self._record if self._one_file else f"{written}/{_RECORD}", text)
-            self._files.replace(written, self._path, f"{draft}.replaced")
+            if self._one_file:
+                record = record | {"bytes": self._files.size(written)}
+            else:
+                self._files.write(f"{written}/{_RECORD}", json.dumps(record) + "\n")
+            self._files.replace(written, self._path, f"{draft}/replaced")
+            if self._one_file:
+                self._files.write(self._record, json.dumps(record) + "\n")
         return seen.get["rows"]
 
-    @contextmanager
-    def _draft(self) -> Iterator[str]:
+    def _draft(self) -> AbstractContextManager[str]:
         parent, _, name = self._files.absolute(self._path).rpartition("/")
-        with self._files.scratch(folder := f"{parent}/.{name}.{uuid.uuid4().hex}"):
-            yield folder
+        return self._files.scratch(f"{parent}/.{name}.")
 
     def _check_path(self) -> None:
-        names = self._files.names(self._path)
-        added = not self._one_file and any(not name.startswith(("part-", "_", ".")) for name in names)
-        if added or (names and not self._files.exists(self._record)):
+        if (names := self._files.names(self._path)) and not self._wrote(names):
             raise InputError(
                 f"{self._path} holds something that is not this command's output. Name a new --output."
             )
         with self._draft():
             pass
+
+    def _wrote(self, names: list[str]) -> bool:
+        """Whether the output is just as an earlier job left it."""
+        files = self._files
+        if not files.exists(self._record) or files.is_folder(self._path) == self._one_file:
+            return False
+        if self._one_file:
+            return json.loads(files.read_text(self._record)).get("bytes") == files.size(self._path)
+        return all(map(_OURS.fullmatch, names))
 
     def _write_files(self, frame: DataFrame, folder: str) -> str:
         writer = (frame.repartition(1) if self._one_file else frame).write
@@ -115,24 +123,3 @@ class Destination:
                 for field in frame.schema
             )
         )
-
-    def _check_table(self, name: str) -> None:
-        if not re.fullmatch(r"\w+(\.\w+){0,2}", name, re.ASCII):
-            raise InputError(
-                f"{name!r} is not a table name. Use letters, digits and _, with dots between parts."
-            )
-        if self._spark.catalog.tableExists(name):
-            properties = [row["key"] for row in self._spark.sql(f"SHOW TBLPROPERTIES {name}").collect()]
-            if _PROPERTY not in properties:
-                raise InputError(f"The table {name} exists and is not this command's output. Name a new one.")
-
-    def _replace_table(self, name: str, frame: DataFrame, record: dict[str, Any]) -> None:
-        """Overwriting a table drops it first, so the rows go to another, which then takes its name."""
-        draft, sql = f"{name}_{uuid.uuid4().hex[:8]}", self._spark.sql
-        try:
-            frame.writeTo(draft).using("parquet").tableProperty(_PROPERTY, record["run_id"]).create()
-        except BaseException:
-            sql(f"DROP TABLE IF EXISTS {draft}")
-            raise
-        sql(f"DROP TABLE IF EXISTS {name}")
-        sql(f"ALTER TABLE {draft} RENAME TO {name}")

@@ -13,7 +13,7 @@ def run(spark: SparkSession, job: SimulateJob, console: Console) -> str:
     files, folders = Files(spark), [f"{job.output}/{name}" for name in ("ratings", "random")]
     if any(map(files.exists, folders)):
         raise InputError(f"{job.output} already holds ratings. Name a new --output.")
-    with console.stage("Simulating"), files.scratch(draft := f"{job.output}/.draft"):
+    with console.stage("Simulating"), files.scratch(f"{job.output}/.draft-") as draft:
         for place, draw in enumerate(simulate(job)):
             draw.frame(spark).write.mode("overwrite").parquet(f"{draft}/{place}")
         for place, folder in enumerate(folders):

@@ -11,22 +11,21 @@ from pyspark.sql import SparkSession
 
 from spe_spark.cli import inputs
 from spe_spark.cli.console import Console
+from spe_spark.cli.warm_start import earlier_run, unseeing_model
 from spe_spark.data.audit import audit
 from spe_spark.data.reading import read_ratings
 from spe_spark.data.split import split
-from spe_spark.errors import GateError, InputError
+from spe_spark.errors import GateError
 from spe_spark.evaluation import accuracy, gate
 from spe_spark.ml.exporting import export
 from spe_spark.ml.model import DebiasedMFModel
 from spe_spark.ml.resuming import Checkpoint, fingerprint
-from spe_spark.ml.runs import FORMAT_VERSION, Run, Runs
+from spe_spark.ml.runs import FORMAT_VERSION, Runs
 from spe_spark.ml.training import Fit, Trainer, open_trainer
 from spe_spark.propensity.diagnostics import diagnose
 from spe_spark.reports import run_report, summaries
 from spe_spark.runtime.block import Part
 from spe_spark.runtime.files import Files
-from spe_spark.scoring.trained import Trained
-from spe_spark.settings.input import redacted
 from spe_spark.settings.jobs import TrainJob
 from spe_spark.settings.model import ModelSettings
 from spe_spark.settings.split import SplitSettings
@@ -44,37 +43,37 @@ def run(spark: SparkSession, job: TrainJob, console: Console) -> str:
     else:
         previous = runs.latest()
         with runs.draft(run_id) as draft:
+            found, checkpoint = _train(spark, job, console, draft, job.checkpoint_dir or runs.work)
             metrics = {
                 "format_version": FORMAT_VERSION,
                 "run_id": run_id,
                 "started": started.isoformat(timespec="microseconds"),
-            }
-            metrics |= _train(spark, job, console, draft, job.checkpoint_dir or runs.work)
-            metrics["previous"] = previous and summaries.headline(previous.metrics)
-            metrics["objections"] = gate.objections(metrics, previous.metrics if previous else None, job)
-            metrics["seconds"] = console.seconds
-            metrics["settings"] = {
-                name: redacted(value) if isinstance(value, str) else value
-                for name, value in job.model_dump(mode="json").items()
+                **found,
+                "previous": previous and summaries.headline(previous.metrics),
+                "objections": gate.objections(found, previous.metrics if previous else None, job),
+                "seconds": console.seconds,
+                "settings": job.shown(),
             }
             Files(spark).write(f"{draft}/report.html", run_report.render(metrics))
             finished = runs.finish(draft, metrics)
+            checkpoint.delete()
     if objections := finished.metrics["objections"]:
         raise GateError(
             f"The model is kept in {finished.folder}, but is not made LATEST. {' '.join(objections)}"
         )
     published = runs.publish(finished)
-    runs.prune(job.keep_runs)
+    if job.keep_runs:
+        runs.prune(job.keep_runs, finished)
     return summaries.training(finished.metrics, finished.folder, published)
 
 
 def _train(
     spark: SparkSession, job: TrainJob, console: Console, draft: str, checkpoints: str
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Checkpoint]:
     own_split, logged = not (job.validation or job.test), job.propensity == "column"
     settings = ModelSettings.part_of(job).changed(checkpoint_dir=job.checkpoint_dir or draft)
     splitting = SplitSettings.part_of(job).model_dump() | {"seed": job.seed} if own_split else None
-    earlier = _warm_start(spark, job, splitting)
+    source = earlier_run(spark, job, splitting)
     with ExitStack() as stack:
         with console.stage("Reading"):
             main = read_ratings(spark, job.input, job, logged)
@@ -87,10 +86,10 @@ def _train(
             # Training reads this copy, so the input is parsed once and cannot change under the run.
             parted.write.parquet(f"{draft}/rated")
             parted = spark.read.schema(parted.schema).parquet(f"{draft}/rated")
+            ratings = inputs.pool(main, parted, files)
+            earlier = unseeing_model(source, ratings.frame, splitting) if source else None
         with console.stage("Laying out blocks"):
-            trainer = stack.enter_context(
-                open_trainer(inputs.pool(main, parted, files), settings, extras, earlier)
-            )
+            trainer = stack.enter_context(open_trainer(ratings, settings, extras, earlier))
             layout = trainer.layout
             data = audit(layout, trainer.census(Part.ALL if own_split else Part.TRAINING))
             if layout.rejected:
@@ -99,9 +98,8 @@ def _train(
                 )
         # With a handful of ratings, the split may leave none to train on.
         part = Part.TRAINING if layout.sizes[Part.TRAINING] else Part.ALL
-        identity = fingerprint(
-            data["fingerprint"], settings.model_dump(exclude={"checkpoint_dir", "exchange", "blocks"})
-        )
+        shaping = settings.model_dump(exclude={"checkpoint_dir", "exchange", "blocks"})
+        identity = fingerprint(data["fingerprint"], shaping, extras.identity(), job.warm_start)
         checkpoint = Checkpoint(trainer, checkpoints, job.run_id, identity, job.checkpoint_seconds)
         with console.steps("Training", job.max_iter) as advance:
 
@@ -109,10 +107,9 @@ def _train(
                 checkpoint.save_if_due(fit)
                 advance(str(fit.history.iterations[-1]))
 
-            start, done = checkpoint.load()
-            fit = trainer.fit(
-                part, settings, start or (earlier.factors(layout.exchange) if earlier else None), watch, done
-            )
+            resumed = checkpoint.load()
+            start = earlier.factors(layout.exchange) if earlier and not resumed else None
+            fit = trainer.fit(part, settings, start, watch, resumed)
         with console.stage("Measuring"):
             metrics = {"data": data, "split": splitting} | _measure(trainer, fit, uncorrected)
         final = fit
@@ -123,28 +120,7 @@ def _train(
         with console.stage("Saving"):
             for name, each in {"model": final, "measured": fit}.items() if own_split else [("model", final)]:
                 DebiasedMFModel(export(trainer, each, True)).write().save(f"{draft}/{name}")
-        checkpoint.delete()
-    return metrics
-
-
-def _warm_start(spark: SparkSession, job: TrainJob, splitting: dict[str, Any] | None) -> Trained | None:
-    """A model that has seen none of the rows that this run will hold out."""
-    if not job.warm_start:
-        return None
-    runs, files = Runs(spark, job.warm_start), Files(spark)
-    if files.absolute(job.warm_start) == files.absolute(job.output) and not runs.latest():
-        log.info("There is no earlier run yet, so this one starts cold")
-        return None
-    earlier: Run = runs.resolve()
-    log.info("Starting from run %s", earlier.id)
-    if splitting is None:
-        return earlier.model().trained
-    if earlier.metrics["split"] != splitting:
-        raise InputError(
-            f"Run {earlier.id} was not split as this one would be, so it has seen this run's test ratings. "
-            "Use its --seed and split settings, or leave out --warm-start once."
-        )
-    return earlier.model("measured").trained
+    return metrics, checkpoint
 
 
 def _measure(trainer: Trainer, fit: Fit, uncorrected: set[Part]) -> dict[str, Any]:

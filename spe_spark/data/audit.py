@@ -45,6 +45,8 @@ def _survey(part: Part, block: Block, own: Rows, other: Rows) -> tuple[Arrays, S
     marks = np.repeat((np.arange(len(sizes)) % PARTS).astype(np.uint64), sizes)
     # Keys are random already, so a sum of products tells any two inputs apart.
     values = (block.ratings.view(np.uint32).astype(np.uint64) << np.uint64(3)) + 2 * marks + np.uint64(1)
+    if len(block.logged):
+        values += block.logged.view(np.uint32).astype(np.uint64) << np.uint64(32)
     fingerprint = (block.keys[rows] * (block.touched[pairs.columns] | np.uint64(1)) * values).sum()
     levels: Sequence[float] = np.unique(block.ratings[block.pairs(part).positions])[
         : _MOST_LEVELS + 1

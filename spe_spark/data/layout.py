@@ -15,7 +15,7 @@ from spe_spark.errors import InputError
 from spe_spark.runtime.assembly import FAULTS
 from spe_spark.runtime.block import Arrays, Block, Part, Side
 from spe_spark.runtime.choosing import Needs, open_exchange
-from spe_spark.runtime.exchange import Exchange, Rows, Source, Sums
+from spe_spark.runtime.exchange import Exchange, Load, Rows, Sums
 
 if TYPE_CHECKING:
     from spe_spark.data.ratings import Ratings
@@ -35,7 +35,7 @@ def lay_out(
     ratings: "Ratings", needs: Needs, seed: int, extra_ids: Mapping[Side, DataFrame] | None = None
 ) -> Iterator[Layout]:
     """Shuffle the ratings into blocks, which are released on leaving. Raises `InputError` for bad rows."""
-    with open_exchange(Source(ratings.frame, extra_ids or {}, seed), needs) as exchange:
+    with open_exchange(Load(ratings.frame, extra_ids or {}, seed), needs) as exchange:
         users, items = (
             exchange.sweep(side, partial(_inspect, ratings.id_types[side] is None)).sums for side in Side
         )

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spe_spark.errors import InputError
-from spe_spark.settings.input import redacted
+from spe_spark.settings.secrets import redacted
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pyspark.sql import types as T
 
 from spe_spark.data.times import in_seconds, seconds
 from spe_spark.errors import InputError
+from spe_spark.runtime.block import Part
 from spe_spark.settings.split import SplitSettings
 
-TRAINING, VALIDATION, TEST = 0, 1, 2
 _STEPS = 2**32
 
 
@@ -38,9 +38,8 @@ def split(frame: DataFrame, settings: SplitSettings, seed: int) -> DataFrame:
 
 
 def _with_part(frame: DataFrame, test: Column, held_out: Column) -> DataFrame:
-    return frame.withColumn(
-        "part", F.when(test, TEST).when(held_out, VALIDATION).otherwise(TRAINING).cast("tinyint")
-    )
+    part = F.when(test, Part.TEST.code).when(held_out, Part.VALIDATION.code).otherwise(Part.TRAINING.code)
+    return frame.withColumn("part", part.cast("tinyint"))
 
 
 def _last(frame: DataFrame, time: Column, draw: Column, count: int) -> DataFrame:

@@ -8,10 +8,10 @@ import numpy as np
 
 from spe_spark.data.census import Census
 from spe_spark.data.layout import Layout
-from spe_spark.evaluation.estimates import Estimates, HeldOut, estimate
+from spe_spark.evaluation.estimates import ErrorEstimates, HeldOut, estimate_errors
 from spe_spark.propensity import simple
 from spe_spark.propensity.estimate import Estimate
-from spe_spark.propensity.weights import Weighting, mean_weight_and_rating, weights_of
+from spe_spark.propensity.weights import Weighting, chance_factor, weights_of
 from spe_spark.runtime.block import Part, Side
 from spe_spark.runtime.exchange import LazyRows, Rows
 from spe_spark.solvers.factors import Factors, Predictor
@@ -30,12 +30,8 @@ def held_out(layout: Layout, census: Census, propensities: Estimate | None, part
         return HeldOut(census, part, weights_of(simple.uniform(census), Weighting(0.0)), corrected=False)
     logged = propensities.name == "column"
     share = max(layout.sizes[part], 1) / (layout.sizes[Part.ALL] if logged else census.totals.ratings)
-    if not propensities.is_probability:  # A score becomes a chance when the sum of 1 / p is mn.
-        share *= (
-            mean_weight_and_rating(census, propensities, Weighting())[0]
-            * census.totals.ratings
-            / census.totals.pairs
-        )
+    if not propensities.is_probability:
+        share *= chance_factor(census, propensities, census.totals.pairs)
     inverse = weights_of(propensities, Weighting(normaliser=share))
     return HeldOut(census, part, inverse, None if logged else census.totals.pairs)
 
@@ -57,7 +53,7 @@ def measure(held: HeldOut, models: Mapping[str, Factors]) -> dict[str, Any]:
         }
         for side in Side
     )
-    evaluation = estimate(held, partial(_losses, predictors), (users, items))
+    evaluation = estimate_errors(held, partial(_losses, predictors), (users, items))
     names = [*predictors, CONSTANT]
     by_user, by_item = (
         {group: _section(names, each) for group, each in side.items()} for side in evaluation.by_group
@@ -87,7 +83,7 @@ def _losses(predictors: Mapping[str, Predictor], rows: WeightedBlock, part: Part
     )
 
 
-def _section(names: list[str], found: Estimates) -> dict[str, Any]:
+def _section(names: list[str], found: ErrorEstimates) -> dict[str, Any]:
     scores: dict[str, Any] = {name: {} for name in names}
     for estimator, intervals in found.by_estimator.items():
         for place, name in enumerate(names):

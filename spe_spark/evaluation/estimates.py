@@ -1,4 +1,4 @@
-"""Estimates of a loss over all user-item pairs, from held-out ratings that users chose to give.
+"""ErrorEstimates of a loss over all user-item pairs, from held-out ratings that users chose to give.
 
 With e a pair's loss and p its chance of being among the held-out ratings:
 
@@ -44,7 +44,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimates:
+class ErrorEstimates:
     """For each estimator, an interval for each loss."""
 
     count: int
@@ -53,8 +53,8 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Evaluation:
-    overall: Estimates
-    by_group: tuple[dict[str, Estimates], dict[str, Estimates]]
+    overall: ErrorEstimates
+    by_group: tuple[dict[str, ErrorEstimates], dict[str, ErrorEstimates]]
 
 
 class HeldOut(NamedTuple):
@@ -67,7 +67,7 @@ class HeldOut(NamedTuple):
     corrected: bool = True
 
 
-def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> Evaluation:
+def estimate_errors(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> Evaluation:
     """Three sweeps. The part must have ratings."""
     census, part = held_out.census, held_out.part
     ratings = WeightedRatings(census, held_out.inverse, 0.0)
@@ -82,10 +82,14 @@ def estimate(held_out: HeldOut, losses: Losses, state: tuple[State, State]) -> E
     whole = [each.sum(axis=0) for each in rows]
     stretch = (held_out.pairs or whole[0][0] * whole[1][0]) / (whole[0][0] * whole[1][0])
 
-    def summarise(sums: np.ndarray, own: np.ndarray, other: np.ndarray) -> Estimates:
+    def summarise(sums: np.ndarray, own: np.ndarray, other: np.ndarray) -> ErrorEstimates:
         imputed = centres.mean(axis=0) + own[1:] / own[0] + other[1:] / other[0]
         found = _estimates(sums, stretch * own[0] * other[0], imputed)
-        return found if held_out.corrected else Estimates(found.count, {"naive": found.by_estimator["naive"]})
+        return (
+            found
+            if held_out.corrected
+            else ErrorEstimates(found.count, {"naive": found.by_estimator["naive"]})
+        )
 
     by_user, by_item = (
         {
@@ -104,7 +108,7 @@ def error_losses(rows: WeightedBlock, part: Part, own: Rows, other: Rows) -> np.
     return np.column_stack([errors**2, abs(errors)])
 
 
-def _estimates(sums: np.ndarray, pairs: float, imputed: np.ndarray) -> Estimates:
+def _estimates(sums: np.ndarray, pairs: float, imputed: np.ndarray) -> ErrorEstimates:
     count, e, ee, w, we, v, ve, vee, wd, vdd = sums  # w = 1 / p, v = (1 - p) / p^2, d = e - e_hat
     naive, snips = e / count, we / w
     values = {
@@ -119,7 +123,7 @@ def _estimates(sums: np.ndarray, pairs: float, imputed: np.ndarray) -> Estimates
         intervals[name] = [
             Interval(*ends) for ends in np.c_[means, means - margins, means + margins].tolist()
         ]
-    return Estimates(int(count[0]), intervals)
+    return ErrorEstimates(int(count[0]), intervals)
 
 
 class _Pairs(NamedTuple):

@@ -12,12 +12,18 @@ def measured_part(metrics: dict[str, Any]) -> str | None:
     return next((part for part in ("test", "validation") if metrics[part]), None)
 
 
+def can_judge(metrics: dict[str, Any]) -> bool:
+    """Whether enough ratings were held out to compare the model with the mean."""
+    part = measured_part(metrics)
+    return part is not None and metrics[part]["count"] >= _FEWEST_RATINGS
+
+
 def objections(
     metrics: dict[str, Any], previous: dict[str, Any] | None, settings: "PublishingSettings"
 ) -> list[str]:
     """`metrics` and `previous` are as in metrics.json."""
     found, part = [], measured_part(metrics)
-    if settings.gate and part and metrics[part]["count"] >= _FEWEST_RATINGS:
+    if settings.gate and part and can_judge(metrics):
         estimator = metrics[part]["matching_estimator"]
         constant = metrics[part]["baselines"]["constant"][estimator]
         if constant["mse_above_model"]["high"] < -1e-6 * (metrics["data"]["sd"] or 1) ** 2:

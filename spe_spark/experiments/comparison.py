@@ -36,13 +36,9 @@ class Standing:
 
     @property
     def verdict(self) -> str:
-        return (
-            "no clear difference"
-            if abs(self.difference) <= self.margin
-            else "better"
-            if self.difference < 0
-            else "worse"
-        )
+        if abs(self.difference) <= self.margin:
+            return "no clear difference"
+        return "better" if self.difference < 0 else "worse"
 
 
 def compare_on_split(

@@ -11,7 +11,7 @@ from spe_spark.runtime.files import Files
 class Journal:
     def __init__(self, files: Files, folder: str) -> None:
         self._files, self._folder, self._path = files, folder, f"{folder}/journal.json"
-        if not files.exists(self._path) and files.names(folder):
+        if not files.exists(self._path) and any(not name.startswith(".") for name in files.names(folder)):
             raise InputError(f"{folder} holds something other than a comparison. Name a new --output.")
         self._entries: dict[str, Any] = (
             json.loads(files.read_text(self._path)) if files.exists(self._path) else {}

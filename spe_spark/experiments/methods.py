@@ -1,20 +1,21 @@
 """Methods by name, and what may be tuned in each.
 
 A name is a model (`default`, `biassvd` or `lfm`), then any of a propensity, an objective and `sgd`,
-joined by dashes. `:key=value,...` after it fixes further settings.
+joined by dashes. `:key=value,...` after it fixes further settings. `ips` is the paper's name for `marginal`.
 """
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from optuna.distributions import BaseDistribution, FloatDistribution
 
 from spe_spark.errors import InputError
-from spe_spark.settings.model import ModelSettings
+from spe_spark.ml.training import DEFAULT_PENALTY
+from spe_spark.settings.model import ModelSettings, Propensity
 
 _NAME = re.compile(
-    r"(?P<model>default|biassvd|lfm)(-(?P<propensity>none|spe|ips|marginal|logistic|naive-bayes|column))?"
+    rf"(?P<model>default|biassvd|lfm)(-(?P<propensity>ips|{'|'.join(get_args(Propensity))}))?"
     r"(-(?P<objective>dr|mrdr))?(-(?P<solver>sgd))?(:(?P<fixed>.+))?"
 )
 
@@ -71,5 +72,5 @@ class Method:
 
     def first_guess(self, unit: float) -> dict[str, Any]:
         """The defaults are tried first, so that tuning never does worse than they do."""
-        guesses = self.settings.model_dump() | {"reg_param": 0.1 * unit, "weight_clip": 100.0}
+        guesses = self.settings.model_dump() | {"reg_param": DEFAULT_PENALTY * unit, "weight_clip": 100.0}
         return {name: guesses[name] for name in self.space(unit)}

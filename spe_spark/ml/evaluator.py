@@ -11,10 +11,10 @@ from spe_spark.data.census import take_census
 from spe_spark.data.layout import lay_out
 from spe_spark.data.ratings import column, standardise
 from spe_spark.errors import InputError
-from spe_spark.evaluation.estimates import HeldOut, Interval, error_losses, estimate
+from spe_spark.evaluation.estimates import HeldOut, Interval, error_losses, estimate_errors
 from spe_spark.ml.params import SettingsParams
 from spe_spark.propensity import simple
-from spe_spark.propensity.weights import Weighting, mean_weight_and_rating, weights_of
+from spe_spark.propensity.weights import Weighting, chance_factor, weights_of
 from spe_spark.runtime.block import Part
 from spe_spark.runtime.choosing import Needs
 from spe_spark.runtime.exchange import NO_STATE
@@ -51,14 +51,12 @@ class DebiasedEvaluator(
         with lay_out(replace(ratings, frame=errors), Needs("auto", 32), 0) as layout:
             census = take_census(layout.exchange, Part.ALL)
             propensities = simple.logged() if weighted else simple.uniform(census)
-            share = settings.held_out_share
-            if share is None:  # Scores become chances when the sum of 1 / p is mn.
-                total = mean_weight_and_rating(census, propensities, Weighting())[0] * census.totals.ratings
-                share = total / (settings.num_pairs or census.totals.pairs)
+            pairs = settings.num_pairs or census.totals.pairs
+            share = settings.held_out_share or chance_factor(census, propensities, pairs)
             held = HeldOut(
                 census, Part.ALL, weights_of(propensities, Weighting(normaliser=share)), settings.num_pairs
             )
-            evaluation = estimate(held, error_losses, (NO_STATE, NO_STATE))
+            evaluation = estimate_errors(held, error_losses, (NO_STATE, NO_STATE))
         squared, absolute = evaluation.overall.by_estimator[settings.estimator]
         return {"rmse": squared.root(), "mse": squared, "mae": absolute}[settings.metric_name]
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from spe_spark.data.attributes import encode
 from spe_spark.data.ratings import id_column, standardise
 from spe_spark.errors import InputError
-from spe_spark.ml import summaries
+from spe_spark.ml import summary_json
 from spe_spark.ml.storage import Contents, Stored
 from spe_spark.runtime.block import Side
 from spe_spark.scoring import recommending
@@ -210,8 +210,8 @@ class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLl
         return model
 
     def _contents(self) -> Contents:
-        return Contents(self.trained.tables, summaries.to_json(self.trained.summary))
+        return Contents(self.trained.tables, summary_json.to_json(self.trained.summary))
 
     @classmethod
     def _from_contents(cls, spark: SparkSession, contents: Contents) -> Self:
-        return cls(Trained(spark, contents.tables, summaries.from_json(contents.summary)))
+        return cls(Trained(spark, contents.tables, summary_json.from_json(contents.summary)))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import time
+import uuid
 from dataclasses import asdict
 from typing import Any
 
@@ -12,8 +13,7 @@ from spe_spark.ml.exporting import export
 from spe_spark.ml.model import DebiasedMFModel
 from spe_spark.ml.training import Fit, Trainer
 from spe_spark.runtime.files import Files
-from spe_spark.solvers.factors import Factors
-from spe_spark.solvers.loop import Progress
+from spe_spark.solvers.loop import Progress, Resumed
 
 log = logging.getLogger(__name__)
 
@@ -23,42 +23,51 @@ def fingerprint(*parts: Any) -> str:
 
 
 class Checkpoint:
-    """Belongs to one run id or, without one, to one `identity`: a fingerprint of the data and settings."""
+    """Belongs to one run id or, without one, to one `identity`: a fingerprint of the data and settings.
+
+    Each attempt has a folder of its own, so overlapping jobs never write over each other.
+    """
 
     def __init__(
         self, trainer: Trainer, parent: str, run_id: str | None, identity: str, seconds: float
     ) -> None:
-        self._trainer, self._files = trainer, Files(trainer.exchange.spark)
-        self._folder, self._identity = f"{parent}/resume-{run_id or identity}", identity
+        self._trainer, self._files, self._identity = trainer, Files(trainer.exchange.spark), identity
+        self._prefix = f"{parent}/resume-{run_id or identity}-"
+        self._folder = self._prefix + uuid.uuid4().hex
         self._seconds, self._saved_at = seconds, time.monotonic()
+        self._files.delete_abandoned(f"{parent}/resume-", ".+-")
 
-    def load(self) -> tuple[Factors | None, list[Progress]]:
-        """The factors last saved, and the iterations that led to them."""
-        if not self._files.exists(f"{self._folder}/progress.json"):
-            return None, []
-        saved = json.loads(self._files.read_text(f"{self._folder}/progress.json"))
+    def load(self) -> Resumed | None:
+        """Take over the latest attempt's checkpoint, if there is one."""
+        files = self._files
+        attempts = [each for each in files.tagged(self._prefix) if files.exists(f"{each}/progress.json")]
+        if not attempts:
+            return None
+        latest = min(attempts, key=files.idle_seconds)
+        saved = json.loads(files.read_text(f"{latest}/progress.json"))
         if saved["identity"] != self._identity:
             raise InputError(
-                f"The checkpoint {self._folder} is from other data or settings. "
+                f"The checkpoint {latest} is from other data or settings. "
                 "Use a new --run-id, or delete that folder to start afresh."
             )
+        files.rename(latest, self._folder)
         log.info("Resuming after iteration %d", len(saved["iterations"]))
-        model = DebiasedMFModel.read().load(f"{self._folder}/model", detach=False)
-        return model.trained.factors(self._trainer.exchange), [
-            Progress(**each) for each in saved["iterations"]
-        ]
+        model = DebiasedMFModel.read().load(f"{self._folder}/{saved['model']}", detach=False)
+        iterations = [Progress(**each) for each in saved["iterations"]]
+        return Resumed(model.trained.factors(self._trainer.exchange), iterations)
 
     def save_if_due(self, fit: Fit) -> None:
-        if time.monotonic() - self._saved_at >= self._seconds:
-            DebiasedMFModel(export(self._trainer, fit, False)).write().overwrite().save(
-                f"{self._folder}/model"
-            )
-            saved = {
-                "identity": self._identity,
-                "iterations": [asdict(each) for each in fit.history.iterations],
-            }
-            self._files.write(f"{self._folder}/progress.json", json.dumps(saved))
-            self._saved_at = time.monotonic()
+        if time.monotonic() - self._saved_at < self._seconds:
+            return
+        # progress.json names its model, so a kill between the two writes leaves the earlier pair whole.
+        earlier, model = self._files.tagged(f"{self._folder}/model-"), f"model-{uuid.uuid4().hex}"
+        DebiasedMFModel(export(self._trainer, fit, False)).write().save(f"{self._folder}/{model}")
+        iterations = [asdict(each) for each in fit.history.iterations[: fit.history.kept]]
+        saved = {"identity": self._identity, "model": model, "iterations": iterations}
+        self._files.write(f"{self._folder}/progress.json", json.dumps(saved))
+        for path in earlier:
+            self._files.delete(path)
+        self._saved_at = time.monotonic()
 
     def delete(self) -> None:
         self._files.delete(self._folder)

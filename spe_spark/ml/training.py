@@ -1,11 +1,12 @@
 """One fit, from laid-out ratings to factors: the plain function under the estimator and the jobs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from spe_spark.data.attributes import Attributes
 from spe_spark.data.census import Census, take_census
@@ -42,6 +43,13 @@ class Extras:
     random_validation: bool = False
     columns: ColumnSettings = field(default_factory=ColumnSettings)
 
+    def identity(self) -> list[object]:
+        """Differs if anything here does. Starts a Spark job for each table."""
+        tables = [*(each.frame for each in self.attributes.values()), self.random_ratings]
+        digest = F.sum(F.xxhash64("*").cast("decimal(38, 0)")).cast("string")
+        digests = [None if table is None else table.agg(digest).collect()[0][0] for table in tables]
+        return [list(self.attributes), digests, self.random_validation, self.columns.model_dump()]
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -76,9 +84,10 @@ class Trainer:
         settings: ModelSettings,
         earlier: Factors | None = None,
         watch: Callable[[Fit], None] = lambda _: None,
-        done: Sequence[loop.Progress] = (),
+        resumed: loop.Resumed | None = None,
     ) -> Fit:
         """Train on a part, from `earlier` factors if given. Validation ratings decide when to stop."""
+        earlier, first_epoch = (resumed.factors, len(resumed.iterations)) if resumed else (earlier, 0)
         estimate = self.estimate(part, settings)
         ratings, weighting = weigh(self.census(part), estimate, settings)
         predictor = self._scaled(Predictor.of(ratings, settings.rank, settings.biased))
@@ -111,7 +120,7 @@ class Trainer:
                 ratings, begin, objective, self._doubly_robust_validation(part, estimate)
             )
         elif settings.solver == "sgd":
-            steps = sgd.iterate(ratings, begin, penalty, settings.learning_rate, settings.seed, len(done))
+            steps = sgd.iterate(ratings, begin, penalty, settings.learning_rate, settings.seed, first_epoch)
         else:
             steps = als.iterate(ratings, begin, als.FixedPenalty(penalty))
         if self.extras.random_validation:
@@ -122,7 +131,7 @@ class Trainer:
             Fit, settings, ratings, estimate, weighting, selections, None if selections else penalty
         )
         factors, history = loop.run(
-            steps, settings.max_iter, settings.tol, lambda *now: watch(result(*now)), done
+            steps, settings.max_iter, settings.tol, lambda *now: watch(result(*now)), resumed
         )
         return result(
             als.close(ratings, factors, selections[Side.USER].state) if selections else factors, history

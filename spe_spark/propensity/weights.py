@@ -85,6 +85,11 @@ def mean_weight_and_rating(census: Census, estimate: Estimate, weighting: Weight
     return weight / census.totals.ratings, centre + weighted / weight
 
 
+def chance_factor(census: Census, estimate: Estimate, pairs: float) -> float:
+    """What turns scores into chances: the sum of 1 / p over the ratings must be the number of `pairs`."""
+    return mean_weight_and_rating(census, estimate, Weighting())[0] * census.totals.ratings / pairs
+
+
 def _choose_power(census: Census, estimate: Estimate) -> float:
     """0.65, or less if too little effective sample would be left. Learned priors read weights as precisions."""
     kernel = partial(_power_sums, census.part, estimate.formula, estimate.constants)

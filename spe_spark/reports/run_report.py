@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from spe_spark.evaluation.gate import measured_part
+from spe_spark.evaluation.gate import can_judge, measured_part
 
 
 def render(metrics: dict[str, Any]) -> str:
@@ -20,5 +20,5 @@ def render(metrics: dict[str, Any]) -> str:
     }
     part = measured_part(metrics)
     return environment.get_template("run_report.html.j2").render(
-        metrics, part=part, found=metrics[part] if part else None
+        metrics, part=part, judged=can_judge(metrics), found=metrics[part] if part else None
     )

@@ -11,7 +11,7 @@ from pyspark.sql import Row
 
 from spe_spark.runtime import residence
 from spe_spark.runtime.block import Arrays, Block, Side
-from spe_spark.runtime.exchange import Bundle, Source
+from spe_spark.runtime.exchange import Bundle, Load
 from spe_spark.runtime.gathered import GatheredExchange, Shared
 from spe_spark.runtime.overrides import NARROW_ROWS, overriding_in_tasks
 from spe_spark.runtime.parcels import Parcel
@@ -21,12 +21,12 @@ from spe_spark.runtime.worker import NodeCache
 class BroadcastExchange(GatheredExchange):
     name = "broadcast"
 
-    def __init__(self, source: Source, blocks: int) -> None:
-        super().__init__(source, blocks)
+    def __init__(self, load: Load, blocks: int) -> None:
+        super().__init__(load, blocks)
         self._token = uuid.uuid4().hex
         self._broadcasts: dict[str, Broadcast[Arrays]] = {}
         with overriding_in_tasks(self.spark, NARROW_ROWS):
-            self._parcels = residence.shuffle(source, blocks).rdd
+            self._parcels = residence.shuffle(load, blocks).rdd
         # Sweeps run on this tiny cached RDD, so Spark sends each task to the node that built its block.
         self._anchors: RDD[Any] = self._parcels.mapPartitions(partial(_build, self._token)).cache()
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from spe_spark.errors import InputError
 from spe_spark.runtime import session
 from spe_spark.runtime.broadcast import BroadcastExchange
-from spe_spark.runtime.exchange import Exchange, Source
+from spe_spark.runtime.exchange import Exchange, Load
 from spe_spark.runtime.local import LocalExchange
 from spe_spark.runtime.routed import RoutedExchange
 
@@ -30,10 +30,10 @@ class Needs(NamedTuple):
     table_rows: int = 0
 
 
-def open_exchange(source: Source, needs: Needs) -> Exchange:
+def open_exchange(load: Load, needs: Needs) -> Exchange:
     """Lay the ratings out. Starts Spark jobs."""
-    spark = source.ratings.sparkSession
-    ratings, name = source.ratings.count(), needs.exchange
+    spark = load.ratings.sparkSession
+    ratings, name = load.ratings.count(), needs.exchange
     allowance, connect = session.driver_allowance(spark), session.is_connect(spark)
     if name == "broadcast" and connect:
         raise InputError('Spark Connect has no broadcasts. Use exchange="auto" or "routed".')
@@ -44,9 +44,9 @@ def open_exchange(source: Source, needs: Needs) -> Exchange:
 
     rows = 0
     if name in ("auto", "routed"):
-        rows = max([ratings, needs.table_rows, *(ids.count() for ids in source.extra_ids.values())])
+        rows = max([ratings, needs.table_rows, *(ids.count() for ids in load.extra_ids.values())])
         if rows * needs.row_bytes > allowance and rows == ratings:  # Only then is a closer look worth a pass.
-            distinct = source.ratings.agg(F.approx_count_distinct("user"), F.approx_count_distinct("item"))
+            distinct = load.ratings.agg(F.approx_count_distinct("user"), F.approx_count_distinct("item"))
             rows = max(*distinct.collect()[0], needs.table_rows)
     state = rows * needs.row_bytes
     if name == "auto":
@@ -68,5 +68,5 @@ def open_exchange(source: Source, needs: Needs) -> Exchange:
     )
     blocks = needs.blocks or cores * max(1, math.ceil(ratings / block_ratings / cores))
     if name == "routed":
-        return RoutedExchange(source, blocks, needs.checkpoint_dir)
-    return (LocalExchange if name == "local" else BroadcastExchange)(source, blocks)
+        return RoutedExchange(load, blocks, needs.checkpoint_dir)
+    return (LocalExchange if name == "local" else BroadcastExchange)(load, blocks)

@@ -59,7 +59,7 @@ class Largest:
         return Largest(max(self.value, other.value))
 
 
-class Source(NamedTuple):
+class Load(NamedTuple):
     """What to lay out.
 
     `ratings` has `user`, `item` and `rating`, and may have `part`, `time` and `logged`. `extra_ids` has
@@ -98,9 +98,9 @@ class Exchange(ABC):
 
     name: str
 
-    def __init__(self, source: Source, blocks: int) -> None:
-        self.spark: SparkSession = source.ratings.sparkSession
-        self.blocks, self.seed = blocks, source.seed
+    def __init__(self, load: Load, blocks: int) -> None:
+        self.spark: SparkSession = load.ratings.sparkSession
+        self.blocks, self.seed = blocks, load.seed
         self._owned: list[tuple[weakref.ref[Bundle], Callable[[], object]]] = []
 
     @abstractmethod

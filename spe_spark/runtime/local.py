@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from spe_spark.runtime import session
 from spe_spark.runtime.assembly import assemble
 from spe_spark.runtime.block import Arrays, Block, Side
-from spe_spark.runtime.exchange import Bundle, Source
+from spe_spark.runtime.exchange import Bundle, Load
 from spe_spark.runtime.gathered import GatheredExchange, Shared
 from spe_spark.runtime.overrides import NARROW_ROWS, overriding
 from spe_spark.runtime.parcels import cut_ratings, cut_rows
@@ -34,11 +34,11 @@ class _Memory:
 class LocalExchange(GatheredExchange):
     name = "local"
 
-    def __init__(self, source: Source, blocks: int) -> None:
-        super().__init__(source, blocks)
+    def __init__(self, load: Load, blocks: int) -> None:
+        super().__init__(load, blocks)
         with overriding(self.spark, NARROW_ROWS):
-            parcels = list(cut_ratings(source.ratings.toArrow(), blocks, self.seed))
-        for side, ids in source.extra_ids.items():
+            parcels = list(cut_ratings(load.ratings.toArrow(), blocks, self.seed))
+        for side, ids in load.extra_ids.items():
             parcels += cut_rows(ids.toArrow(), side.label, blocks, self.seed)
         by_block = defaultdict(list)
         for parcel in parcels:

@@ -13,17 +13,17 @@ from pyspark.sql import DataFrame
 from spe_spark.runtime import mail
 from spe_spark.runtime.assembly import assemble
 from spe_spark.runtime.block import Block, Side
-from spe_spark.runtime.exchange import Source
+from spe_spark.runtime.exchange import Load
 from spe_spark.runtime.parcels import Parcel, cut_ratings, cut_rows
 from spe_spark.runtime.worker import NodeCache, settle_in
 
 
-def shuffle(source: Source, blocks: int) -> DataFrame:
+def shuffle(load: Load, blocks: int) -> DataFrame:
     """The one shuffle of the ratings: partition b gets the parcels of both sides' block b. Lazy."""
-    posted = [mail.post(source.ratings, partial(cut_ratings, blocks=blocks, seed=source.seed), blocks)]
-    for side, ids in source.extra_ids.items():
+    posted = [mail.post(load.ratings, partial(cut_ratings, blocks=blocks, seed=load.seed), blocks)]
+    for side, ids in load.extra_ids.items():
         posted.append(
-            mail.post(ids, partial(cut_rows, topic=side.label, blocks=blocks, seed=source.seed), blocks)
+            mail.post(ids, partial(cut_rows, topic=side.label, blocks=blocks, seed=load.seed), blocks)
         )
     return mail.deliver(posted, blocks)
 

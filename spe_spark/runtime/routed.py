@@ -20,15 +20,14 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from spe_spark.runtime import mail, residence, routing
 from spe_spark.runtime.assembly import align
 from spe_spark.runtime.block import Arrays, Block, Side
-from spe_spark.runtime.checkpoints import Checkpoints
 from spe_spark.runtime.exchange import (
     NO_STATE,
     Bundle,
     Exchange,
     Field,
     Kernel,
+    Load,
     Rows,
-    Source,
     State,
     StratumKernel,
     Sums,
@@ -36,6 +35,7 @@ from spe_spark.runtime.exchange import (
     add_sums,
     fields,
 )
+from spe_spark.runtime.lineage import Lineage
 from spe_spark.runtime.overrides import FIXED_PLAN, NARROW_ROWS, overriding
 from spe_spark.runtime.parcels import Parcel, cut_rows, table_of
 from spe_spark.runtime.tables import RowTable
@@ -55,12 +55,12 @@ class _Stored(NamedTuple):
 class RoutedExchange(Exchange):
     name = "routed"
 
-    def __init__(self, source: Source, blocks: int, checkpoint_dir: str | None) -> None:
-        super().__init__(source, blocks)
+    def __init__(self, load: Load, blocks: int, checkpoint_dir: str | None) -> None:
+        super().__init__(load, blocks)
         self._token = uuid.uuid4().hex
-        self._checkpoints = Checkpoints(self.spark, checkpoint_dir, self._token)
+        self._lineage = Lineage(self.spark, checkpoint_dir, self._token)
         with overriding(self.spark, FIXED_PLAN):  # An adaptive plan would forget how these are partitioned.
-            self._parcels = residence.shuffle(source, blocks).persist(StorageLevel.DISK_ONLY)
+            self._parcels = residence.shuffle(load, blocks).persist(StorageLevel.DISK_ONLY)
             # Grouped with the mail, these few rows draw each task to the node that holds its parcels.
             self._anchors = self._parcels.groupBy("address").count().persist()
         try:
@@ -131,7 +131,7 @@ class RoutedExchange(Exchange):
                 self._anchors.select("address").mapInArrow(clear, "address int").collect()
         finally:
             self._unpersist()
-            self._checkpoints.close()
+            self._lineage.close()
 
     def _unpersist(self) -> None:
         self._anchors.unpersist()
@@ -157,12 +157,10 @@ class RoutedExchange(Exchange):
             if not waiting:
                 break
             with overriding(self.spark, FIXED_PLAN):
-                output, release = self._checkpoints.keep(self._attempt(side, task, posted, waiting, resident))
+                output, release = self._lineage.keep(self._attempt(side, task, posted, waiting, resident))
                 outputs.append(output)
                 releases.append(release)
-                rows = self._checkpoints.collect(
-                    output.where(F.col("topic") == _SUMS).select("block", "payload")
-                )
+                rows = self._lineage.collect(output.where(F.col("topic") == _SUMS).select("block", "payload"))
                 reports.update((row.block, pickle.loads(row.payload)) for row in rows)
         self._built.add(side)
 

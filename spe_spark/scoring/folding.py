@@ -36,9 +36,7 @@ def fold_in(
     marked = trained.joined(ratings.frame, side.other, F.col(side.other.label), "count", "partner")
     usable = marked.where(F.col("partner").isNotNull() | F.col("rating").isNull()).drop("partner")
     row_bytes = 4 * sum(length or 1 for length in summary.sides[side.other].columns.values())
-    needs = Needs(
-        summary.settings["exchange"], row_bytes, table_rows=max(each.rows for each in summary.sides)
-    )
+    needs = Needs(trained.exchange, row_bytes, table_rows=max(each.rows for each in summary.sides))
     extra_ids = {side: attributes.frame.select("id")} if attributes and summary.priors else {}
     with lay_out(replace(ratings, frame=usable), needs, summary.key_seed, extra_ids) as layout:
         state = _solve(trained, layout.exchange, side, attributes)
@@ -77,7 +75,7 @@ def _solve(
     features: dict[str, Field] = {}
     if scaling := summary.sides[side].scaling:
         raw = own if summary.settings["selection_prior"] else {"count": own["count"]}
-        features, _ = selection.standardise(exchange, side, scaling, raw)
+        features, _ = selection.scale(exchange, side, scaling, raw)
     regulariser = summary.priors or als.FixedPenalty(summary.penalty or 0.0)
     return own | als.half_step(ratings, side, summary.predictor, regulariser, features, other).state
 

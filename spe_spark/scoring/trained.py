@@ -61,6 +61,11 @@ class Trained:
     tables: tuple[RowTable, RowTable]
     summary: Summary
 
+    @property
+    def exchange(self) -> str:
+        """For later work with this model, which may be far smaller than its training, or over Connect."""
+        return "routed" if self.summary.settings["exchange"] == "routed" else "auto"
+
     def detached(self) -> "Trained":
         return replace(self, tables=(self.tables[0].detached(), self.tables[1].detached()))
 

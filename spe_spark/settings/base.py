@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from spe_spark.errors import InputError
+from spe_spark.settings.secrets import redacted
 
 
 class Settings(BaseModel):
@@ -34,10 +35,16 @@ class Settings(BaseModel):
             return f"There is no setting {name!r}. Did you mean {spell(nearest)}?"
         if fault["type"] == "missing":
             return f"{spell(name)} is required."
-        return f"{spell(name)} is {fault['input']!r}, but {fault['msg'].replace('Input', 'it', 1)}."
+        shown = redacted(repr(fault["input"])) if cls.model_fields[name].repr else "given"
+        return f"{spell(name)} is {shown}, but {fault['msg'].replace('Input', 'it', 1)}."
 
     def changed(self, **values: Any) -> Self:
         return self.checked(self.model_dump(exclude_unset=True) | values)
+
+    def shown(self) -> dict[str, Any]:
+        """As JSON, with credentials masked."""
+        values = self.model_dump(mode="json")
+        return values | {name: redacted(value) for name, value in values.items() if isinstance(value, str)}
 
     @classmethod
     def part_of(cls, settings: "Settings") -> Self:

@@ -1,6 +1,5 @@
 """How a source of ratings is read. Whatever is left unset is worked out from the source."""
 
-import re
 from typing import Literal, Self
 
 from pydantic import Field, field_serializer, model_validator
@@ -9,13 +8,6 @@ from spe_spark.settings.columns import ColumnSettings
 
 # Options that say what to read and cannot hold a credential. Any other might.
 _PUBLIC_OPTIONS = {"dbtable", "driver", "quote", "escape", "comment", "multiline", "pathglobfilter"}
-
-
-def redacted(text: str) -> str:
-    """`text` without the parts of its URLs that can hold credentials."""
-    text = re.sub(r"(jdbc:\w+:)\S+", r"\1***", text)
-    text = re.sub(r"(?<=://)[^\s/:]*:\S*@", "***@", text)
-    return re.sub(r"(://[^\s?]*\?)\S*=\S*", r"\1***", text)
 
 
 class InputSettings(ColumnSettings):

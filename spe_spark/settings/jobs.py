@@ -1,12 +1,12 @@
 """Each job's settings: its flags, and the keys of its TOML file."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from spe_spark.settings.base import Settings
 from spe_spark.settings.input import InputSettings
-from spe_spark.settings.model import MAX_TOP, ModelSettings, PropensitySettings
+from spe_spark.settings.model import MAX_TOP, ModelSettings, Propensity, PropensitySettings
 from spe_spark.settings.simulation import SimulationSettings
 from spe_spark.settings.split import SplitSettings
 
@@ -23,9 +23,9 @@ class SideDataSettings(Settings):
 
 
 class DataSettings(SideDataSettings, SplitSettings, InputSettings):
-    input: str
+    input: str = Field(min_length=1)
     """The ratings: a file, folder or glob on any Hadoop file system, `table:NAME`, or a JDBC URL."""
-    output: str
+    output: str = Field(min_length=1)
     """The folder to write to."""
     validation: str | None = None
     """Ratings that decide when to stop. They are never trained on."""
@@ -45,7 +45,7 @@ class PublishingSettings(Settings):
     max_volume_drop: float | None = Field(None, ge=0, le=1)
     """Also fail the gate if there are fewer ratings than in the previous run by more than this share."""
     keep_runs: int | None = Field(None, ge=1)
-    """Delete finished runs other than the newest N and LATEST. Default: keep all."""
+    """Delete runs older than the newest N that passed the gate, except LATEST. Default: keep all."""
     checkpoint_seconds: float = Field(300, ge=0)
     """How often to save the state from which a restarted job resumes."""
 
@@ -55,12 +55,12 @@ class TrainJob(PublishingSettings, ModelSettings, DataSettings):
 
 
 class ModelSource(Settings):
-    model_dir: str
+    model_dir: str = Field(min_length=1)
     """A folder of runs, whose LATEST is used, or one run's folder."""
 
 
 class ResultSettings(Settings):
-    output: str
+    output: str = Field(min_length=1)
     """A folder, a file ending in .csv or .jsonl, or `table:NAME`. Only our own earlier output is replaced."""
     output_format: Literal["parquet", "csv", "jsonl", "spreadsheet"] | None = None
     """`spreadsheet` is CSV in which no text can run as a formula. Default: by the ending, else Parquet."""
@@ -69,7 +69,7 @@ class ResultSettings(Settings):
 class PredictJob(InputSettings, ResultSettings, ModelSource):
     """Add a predicted rating to pairs of a user and an item."""
 
-    input: str
+    input: str = Field(min_length=1)
     """The pairs. Their other columns are kept."""
     prediction_col: str = "prediction"
     """The column to add."""
@@ -100,9 +100,23 @@ class RecommendJob(InputSettings, ListSettings, ResultSettings, ModelSource):
     item_table: str | None = None
     """A table whose columns, such as titles, are joined to each item."""
     fold_in: str | None = None
-    """Ratings newer than the run. Their users are refitted, and are the default for `--users`."""
+    """Ratings newer than the run. New items are fitted, then these users, who are the default for `--users`."""
     similar: Literal["items", "users"] | None = None
     """List neighbours by the cosine between vectors, in place of recommendations."""
+
+    @model_validator(mode="after")
+    def _limits_suit_neighbours(self) -> Self:
+        for name in ("exclude", "users" if self.similar == "items" else "candidates") if self.similar else ():
+            if getattr(self, name):
+                raise ValueError(f"--{name} has no meaning in a list of similar {self.similar}.")
+        return self
+
+
+class ExportJob(ResultSettings, ModelSource):
+    """Write vectors whose plain dot product is the predicted rating, for a vector index."""
+
+    side: Literal["items", "users"] = "items"
+    """Whose vectors."""
 
 
 class EvaluateJob(SideDataSettings, PropensitySettings, InputSettings, ListSettings, ModelSource):
@@ -119,13 +133,13 @@ class EvaluateJob(SideDataSettings, PropensitySettings, InputSettings, ListSetti
 
 
 class ComparisonSettings(Settings):
-    methods: list[str] = Field(default_factory=lambda: ["default-none", "default", "biassvd", "biassvd-spe"])
+    methods: list[str] = Field(["default-none", "default", "biassvd", "biassvd-spe"], min_length=1)
     """Such as `lfm-spe` or `default-logistic:rank=40`; see docs/debiasing.md. The first is the reference."""
     trials: int = Field(12, ge=1, le=10_000)
     """Optuna's budget for each method and seed."""
     seeds: int = Field(3, ge=1, le=1000)
     """How many seeds, each with its own split, counting up from `--seed`."""
-    judge: Literal["auto", "none", "spe", "marginal", "logistic", "naive-bayes", "column"] = "auto"
+    judge: Literal["auto", Propensity] = "auto"
     """The propensity that corrects every method's error. `auto`: the most trustworthy that a method uses."""
     tune_by: Literal["objective", "plain"] = "objective"
     """Tune and stop each method by the estimate that matches its objective, or by plain validation error."""
@@ -138,7 +152,7 @@ class CompareJob(ComparisonSettings, ModelSettings, DataSettings):
 class SimulateJob(SimulationSettings):
     """Write self-selected ratings with their true propensities, and ratings of random pairs."""
 
-    output: str
+    output: str = Field(min_length=1)
     """A new folder, for `ratings` and `random` as Parquet."""
 
 
@@ -146,6 +160,7 @@ JOBS: dict[str, type[Settings]] = {
     "train": TrainJob,
     "predict": PredictJob,
     "recommend": RecommendJob,
+    "export": ExportJob,
     "evaluate": EvaluateJob,
     "compare": CompareJob,
     "simulate": SimulateJob,

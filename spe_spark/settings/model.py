@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from spe_spark.settings.base import Settings
 
 MAX_RANK, MAX_TOP = 1024, 100_000
+Propensity = Literal["spe", "none", "marginal", "logistic", "naive-bayes", "column"]
 
 
 class SPESettings(Settings):
@@ -28,7 +29,7 @@ class RuntimeSettings(Settings):
 
 
 class PropensitySettings(SPESettings):
-    propensity: Literal["spe", "none", "marginal", "logistic", "naive-bayes", "column"] = "spe"
+    propensity: Propensity = "spe"
     """How the chance that a pair was rated is estimated. Ratings are weighted by its inverse."""
 
 

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spe_spark.errors import TrainingError
+from spe_spark.errors import DivergenceError
 from spe_spark.runtime.exchange import Sums
 from spe_spark.solvers.factors import Factors
 
-_PATIENCE = 3
+_PATIENCE = 5  # Weighted validation error can rise for three iterations and then go on falling.
 
 
 class Validation(NamedTuple):
@@ -57,39 +57,48 @@ class History:
     stopped_by: str
 
 
+class Resumed(NamedTuple):
+    """Where an interrupted fit stood: its best factors, and the iterations that led to them."""
+
+    factors: Factors
+    iterations: list[Progress]
+
+
 def run(
     solver: Iterator[Iteration],
     max_iter: int,
     tol: float,
     watch: Callable[[Factors, History], None],
-    done: Sequence[Progress] = (),
+    resumed: Resumed | None = None,
 ) -> tuple[Factors, History]:
     """Iterate until the loss settles or validation error stops falling; with `tol` 0, `max_iter` times.
 
-    `done` are the iterations that led to the solver's start, when a job resumes.
+    `watch` is shown the best factors so far after each iteration.
     """
-    records = list(done[: max_iter - 1])
-    lowest, stopped_by, clock = math.inf, "the iteration limit", time.perf_counter()
-    for number, (factors, loss, validation) in zip(
-        range(len(records) + 1, max_iter + 1), solver, strict=False
-    ):
+    best, records = (resumed.factors, list(resumed.iterations)) if resumed else (None, [])
+    kept = len(records)
+    while not (stopped_by := _reason_to_stop(records, kept, max_iter, tol)):
+        number, clock = len(records) + 1, time.perf_counter()
+        factors, loss, validation = next(solver)
         if not all(map(math.isfinite, (loss, *(validation or ())))):
-            raise TrainingError(
+            raise DivergenceError(
                 f"Training diverged in iteration {number}. With SGD, lower the learning rate; "
                 "otherwise raise the penalty or clip the weights."
             )
         plain, matched = validation or (None, None)
         records.append(Progress(number, loss, plain, matched, time.perf_counter() - clock))
-        watch(factors, History(records, number, ""))
-        clock = time.perf_counter()
-
-        if matched is None or not tol or matched < lowest:
-            best, kept, lowest = factors, number, matched or 0.0
-        if number - kept >= _PATIENCE:
-            stopped_by = "validation error"
-            break
-        recent = [record.loss for record in records[-3:]]  # Three, since a loss that turns is still moving.
-        if tol and len(recent) == 3 and max(recent) - min(recent) <= 2 * tol * abs(loss):
-            stopped_by = "convergence"
-            break
+        lowest = records[kept - 1].matched_validation_rmse
+        if best is None or not tol or matched is None or lowest is None or matched < lowest:
+            best, kept = factors, number
+        watch(best, History(records, kept, ""))
+    assert best
     return best, History(records, kept, stopped_by)
+
+
+def _reason_to_stop(records: list[Progress], kept: int, max_iter: int, tol: float) -> str | None:
+    if len(records) - kept >= _PATIENCE:
+        return "validation error"
+    recent = [record.loss for record in records[-3:]]  # Three, since a loss that turns is still moving.
+    if tol and len(recent) == 3 and max(recent) - min(recent) <= 2 * tol * abs(recent[-1]):
+        return "convergence"
+    return "the iteration limit" if len(records) >= max_iter else None

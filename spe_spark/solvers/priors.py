@@ -104,11 +104,7 @@ class Priors:
     def inheriting(self, earlier: "Priors") -> Self:
         """With all that an earlier fit learned except W, which is void because z has changed."""
         users, items = (
-            replace(
-                new,
-                variances=old.variances,
-                precisions=_like(new.precisions, old.precisions),
-            )
+            replace(new, variances=old.variances, precisions=_like(new.precisions, old.precisions))
             for new, old in zip(self.sides, earlier.sides, strict=True)
         )
         return replace(self, noise=earlier.noise, sides=(users, items), centring=earlier.centring)

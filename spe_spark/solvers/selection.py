@@ -59,15 +59,13 @@ def describe(
             place // 2 + 1
         )  # Later vectors say less: one group an octave.
     scaling = Scaling(centre, gain, groups)
-    state, sums = standardise(census.exchange, side, scaling, raw)
+    state, sums = scale(census.exchange, side, scaling, raw)
     return Selection(state, scaling, sums["gram"])
 
 
-def standardise(
-    exchange: Exchange, side: Side, scaling: Scaling, raw: State
-) -> tuple[dict[str, Field], Sums]:
+def scale(exchange: Exchange, side: Side, scaling: Scaling, raw: State) -> tuple[dict[str, Field], Sums]:
     """`raw` has `count`, and `reach`, `singular`, `attributes` and `described` as the scaling expects."""
-    return exchange.sweep(side, partial(_standardise, scaling), raw)
+    return exchange.sweep(side, partial(_scale, scaling), raw)
 
 
 def _raw(own: Rows) -> np.ndarray:
@@ -84,7 +82,7 @@ def _moments(block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
     return {}, {"sum": raw.sum(axis=0, dtype=float), "squares": np.einsum("rk,rk->k", raw, raw, dtype=float)}
 
 
-def _standardise(scaling: Scaling, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
+def _scale(scaling: Scaling, block: Block, own: Rows, other: Rows) -> tuple[Arrays, Sums]:
     """A row with neither ratings nor attributes gets all zeros, and so stays unknown."""
     rated = own["count"] > 0
     present = rated | own.get("described", False)

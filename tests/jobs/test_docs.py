@@ -13,8 +13,8 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_tutorials_commands_run(job, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_tutorials_commands_run(spark, job, monkeypatch):
+    monkeypatch.chdir(spark._jvm.System.getProperty("user.dir"))
     for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
         if line.startswith("spe-spark "):
             assert job(*shlex.split(line)[1:]) == 0, line

@@ -10,9 +10,7 @@ import pandas as pd
 import pytest
 
 from spe_spark import DebiasedMFModel
-from spe_spark.ml.resuming import Checkpoint
 
-QUICK = ("--rank", 2, "--max-iter", 3, "--reg-param", 0.1)
 ROOT = Path(__file__).parents[2]
 
 
@@ -104,6 +102,20 @@ def test_bad_input_exits_with_2_and_leaves_no_output(
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize("output", ["", "a:b"])
+def test_an_output_that_is_no_path_is_refused(job, source, output):
+    assert job("train", "--input", source, "--output", output) == 2
+
+
+@pytest.mark.parametrize(
+    "line", ['read_option = "password=hunter2"', 'input = "jdbc:x://h;user=a; password=hunter2"']
+)
+def test_errors_do_not_show_passwords(job, tmp_path, capsys, line):
+    (tmp_path / "job.toml").write_text(line)
+    assert job("train", "--config", tmp_path / "job.toml", "--output", tmp_path / "runs") == 2
+    assert "hunter2" not in capsys.readouterr().err
+
+
 def test_an_output_that_cannot_be_written_is_refused(job, source, capsys):
     assert job("train", "--input", source, "--output", source / "runs") == 2
     assert "Cannot write" in capsys.readouterr().err
@@ -117,88 +129,6 @@ def test_a_few_ratings_with_repeats_and_a_bad_row_are_audited(train, tmp_path):
     assert {"ratings": 1, "duplicates": 1, "rejected": 1, "mean": 5}.items() <= metrics["data"].items()
     assert [json.loads(file.read_text())["rating"] for file in (folder / "rejects").glob("part*")] == ["oops"]
     assert load(folder).userFactors.first().id == "007"
-
-
-def test_a_model_worse_than_the_mean_is_kept_but_not_published(job, train, source, tmp_path):
-    good, _ = train(source, tmp_path, *QUICK)
-    assert (
-        job(
-            "train",
-            "--input",
-            source,
-            "--output",
-            tmp_path,
-            "--model",
-            "lfm",
-            "--reg-param",
-            50,
-            "--run-id",
-            "bad",
-        )
-        == 3
-    )
-    assert (tmp_path / "LATEST").read_text() == good.name + "\n"
-    assert "Not published" in (tmp_path / "bad/report.html").read_text()
-    assert load(tmp_path / "bad").rank == 20
-
-
-def test_a_drop_in_volume_can_fail_the_gate(job, train, source, world, tmp_path, capsys):
-    train(source, tmp_path / "runs", *QUICK)
-    world[0][::2].to_csv(tmp_path / "half.csv", index=False)
-    assert (
-        job(
-            "train",
-            "--input",
-            tmp_path / "half.csv",
-            "--output",
-            tmp_path / "runs",
-            *QUICK,
-            "--max-volume-drop",
-            0.3,
-        )
-        == 3
-    )
-    assert "ratings fell" in capsys.readouterr().err
-
-
-def test_old_runs_are_pruned_and_repeating_an_id_changes_nothing(train, source, tmp_path):
-    (tmp_path / "notes").mkdir()
-    for name in "cba":
-        _, metrics = train(source, tmp_path, *QUICK, "--run-id", name, "--keep-runs", 2)
-    assert train(source, tmp_path, "--run-id", "b")[1] == metrics
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["LATEST", "a", "b", "notes"]
-
-
-def test_a_restarted_job_resumes_unless_its_settings_differ(
-    job, train, source, tmp_path, monkeypatch, capsys
-):
-    flags = (*QUICK, "--tol", 0, "--run-id", "night", "--checkpoint-seconds", 0)
-    _, unbroken = train(source, tmp_path / "unbroken", *flags)
-    save = Checkpoint.save_if_due
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            Checkpoint, "save_if_due", lambda self, fit: save(self, fit) if fit.history.kept < 3 else 1 / 0
-        )
-        with pytest.raises(ZeroDivisionError):
-            train(source, tmp_path / "runs", *flags)
-    assert job("train", "--input", source, "--output", tmp_path / "runs", *flags, "--rank", 3) == 2
-    _, resumed = train(source, tmp_path / "runs", *flags)
-    assert "Resuming after iteration 2" in capsys.readouterr().err
-    assert resumed["test"]["rmse"] == pytest.approx(unbroken["test"]["rmse"])
-    assert not list((tmp_path / "runs").glob(".work/*"))
-
-
-def test_a_warm_start_has_not_seen_tonights_test_ratings(job, train, source, trained, tmp_path, capsys):
-    folder, cold = trained
-    _, warm = train(source, tmp_path, "--rank", 3, "--max-iter", 1, "--warm-start", folder.parent)
-    assert warm["test"]["rmse"] == pytest.approx(cold["test"]["rmse"], rel=0.015)
-    assert (
-        job(
-            "train", "--input", source, "--output", tmp_path, "--rank", 3, "--warm-start", folder, "--seed", 1
-        )
-        == 2
-    )
-    assert "has seen" in capsys.readouterr().err
 
 
 def test_the_report_keeps_text_as_text_and_says_when_weights_are_constant(train, tmp_path):

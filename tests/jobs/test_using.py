@@ -101,26 +101,20 @@ def test_output_that_is_not_ours_is_left_alone(job, trained, source, tmp_path):
     assert source.read_bytes() == before
     command = ("predict", "--model-dir", trained[0], "--input", source, "--output", tmp_path)
     assert job(*command) == 0
-    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "_notes.txt").write_text("mine")
     assert job(*command) == 2
+    assert job(*command[:-1], tmp_path / "scores.csv") == 0
+    (tmp_path / "scores.csv").write_text("mine")
+    assert job(*command[:-1], tmp_path / "scores.csv") == 2
+    assert job("evaluate", "--model-dir", trained[0], "--output", next(tmp_path.glob("part-*"))) == 2
 
 
 def test_a_table_is_written_and_replaced(job, trained, spark):
-    for top in (1, 2):
-        assert (
-            job(
-                "recommend",
-                "--model-dir",
-                trained[0],
-                "--similar",
-                "items",
-                "--top",
-                top,
-                "--output",
-                "table:neighbours",
-            )
-            == 0
-        )
+    command = ("recommend", "--model-dir", trained[0], "--similar", "items")
+    assert job(*command, "--top", 1, "--output", "table:neighbours") == 0
+    assert job(*command, "--top", 2, "--output", "table:spark_catalog.default.neighbours") == 0
+    assert job(*command, "--output", "table:missing.neighbours") == 2
+    assert [each.name for each in spark.catalog.listTables(pattern="neighbours*")] == ["neighbours"]
     assert spark.table("neighbours").count() == 2 * trained[1]["data"]["items"]
     spark.sql("DROP TABLE neighbours")
 
@@ -144,6 +138,25 @@ def test_a_folded_in_twin_gets_the_originals_list(job, trained, world, tmp_path)
     assert lists.keys() == {"40", "twin"}
     assert lists["twin"] == lists["40"]
     assert not set(lists["twin"]) & set(own["item"])
+
+
+def test_a_folded_in_item_can_be_recommended(job, trained, world, tmp_path):
+    pd.DataFrame({"user": range(60), "item": "fresh", "rating": 5}).to_csv(tmp_path / "new.csv", index=False)
+    (tmp_path / "users.csv").write_text("user\n100\n")
+    flags = ("--fold-in", tmp_path / "new.csv", "--users", tmp_path / "users.csv", "--gamma", 0, "--top", 10)
+    assert job("recommend", "--model-dir", trained[0], *flags, "--output", tmp_path / "out") == 0
+    assert "fresh" in set(pd.read_parquet(tmp_path / "out")["item"])
+
+
+def test_exported_vectors_multiply_to_the_prediction(job, trained, spark, tmp_path):
+    for side in ("users", "items"):
+        assert job("export", "--model-dir", trained[0], "--side", side, "--output", tmp_path / side) == 0
+    users, items = (pd.read_parquet(tmp_path / side).set_index("id")["vector"] for side in ("users", "items"))
+    model, pair = (
+        DebiasedMFModel.load(str(trained[0] / "model")),
+        spark.createDataFrame([(7, 3)], "user int, item int"),
+    )
+    assert users[7] @ items[3] == pytest.approx(oracles.predictions(model, pair)[0], abs=1e-5)
 
 
 def test_evaluate_repeats_the_runs_own_figures_and_scores_lists(job, trained, tmp_path):

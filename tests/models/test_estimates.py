@@ -8,12 +8,12 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 
 from spe_spark import DebiasedEvaluator, DebiasedMF, InputError
 from spe_spark.data.census import take_census
-from spe_spark.evaluation.estimates import HeldOut, error_losses, estimate
+from spe_spark.evaluation.estimates import HeldOut, error_losses, estimate_errors
 from spe_spark.evaluation.ranking import score_lists
 from spe_spark.propensity.simple import logged
 from spe_spark.propensity.weights import Weighting, weights_of
 from spe_spark.runtime.block import Part
-from spe_spark.runtime.exchange import NO_STATE, Source
+from spe_spark.runtime.exchange import NO_STATE, Load
 from spe_spark.runtime.local import LocalExchange
 
 
@@ -32,11 +32,11 @@ def test_corrected_estimates_centre_on_the_truth_and_cover_it_while_naive_does_n
         frame = SimpleNamespace(
             toArrow=lambda table=table: table, sparkSession=spark
         )  # Spares 400 Spark jobs.
-        with LocalExchange(Source(frame, {}, 0), 2) as exchange:
+        with LocalExchange(Load(frame, {}, 0), 2) as exchange:
             held = HeldOut(
                 take_census(exchange, Part.ALL), Part.ALL, weights_of(logged(), Weighting()), errors.size
             )
-            found.append(estimate(held, error_losses, (NO_STATE, NO_STATE)).overall.by_estimator)
+            found.append(estimate_errors(held, error_losses, (NO_STATE, NO_STATE)).overall.by_estimator)
 
     for name in ("naive", "ips", "snips", "dr"):
         value, low, high = np.array([each[name] for each in found]).transpose(2, 0, 1)

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from spe_spark.data.columns import quoted
 from spe_spark.data.reading import cells, names
+from spe_spark.data.reading.dialect import Dialect, inspect
 from spe_spark.data.reading.encoding import Encoding
-from spe_spark.data.reading.layout import Layout, inspect
 from spe_spark.data.reading.listing import Head, Listing
 from spe_spark.data.reading.scans import Scan, scan
 from spe_spark.data.reading.source import Source
@@ -21,7 +21,7 @@ from spe_spark.settings.input import InputSettings
 
 MAX_COLUMNS = 10_000
 _SURPLUS = "spe_spark surplus cell"
-_ONE_LAYOUT = "Read files of one layout, with a glob such as 'ratings*.csv'."
+_ONE_DIALECT = "Read files of one layout, with a glob such as 'ratings*.csv'."
 # These options would change the rows behind the back of the inspection.
 _OWN_FLAGS = {"sep": "delimiter", "delimiter": "delimiter", "header": "header", "multiline": "multiline"}
 _OWN_FLAGS |= {"encoding": "encoding", "charset": "encoding", "mode": "max-bad-share"}
@@ -33,31 +33,31 @@ def open_delimited(
     for key in settings.options:
         if key.lower() in _OWN_FLAGS:
             raise InputError(f"Use --{_OWN_FLAGS[key.lower()]} in place of the read option {key}.")
-    layout = common_layout(heads, settings)
-    header = layout.header or [""] * layout.width
+    dialect = common_dialect(heads, settings)
+    header = dialect.header or [""] * dialect.width
     columns = names.distinct([header[0].lstrip("# "), *header[1:]])
-    rows = scan(listing, layout, encoding, tuned=any("." not in key for key in settings.options))
-    frame = rows.frame.where(_is_data(rows, layout)).select(
+    rows = scan(listing, dialect, encoding, tuned=any("." not in key for key in settings.options))
+    frame = rows.frame.where(_is_data(rows, dialect)).select(
         *(cell.alias(name) for name, cell in zip([*columns, _SURPLUS], rows.cells, strict=True)),
         *(F.col(quoted(name)) for name in listing.partitions),
     )
     head = {
-        name: [row[place] for row in layout.rows if place < len(row)] for place, name in enumerate(columns)
+        name: [row[place] for row in dialect.rows if place < len(row)] for place, name in enumerate(columns)
     }
-    rules = _rules(columns, layout, layout.multiline or encoding.wide, len(listing.files) > len(heads))
-    return Source(frame, columns + listing.partitions, layout.describe(), True, head, layout, rules)
+    rules = _rules(columns, dialect, dialect.multiline or encoding.wide, len(listing.files) > len(heads))
+    return Source(frame, columns + listing.partitions, dialect.describe(), True, head, dialect, rules)
 
 
-def common_layout(heads: Sequence[Head], settings: InputSettings) -> Layout:
-    found = [(head.name, layout) for head in heads if (layout := inspect(head.text, head.whole, settings))]
-    if not found or not any(layout.rows for _, layout in found):
+def common_dialect(heads: Sequence[Head], settings: InputSettings) -> Dialect:
+    found = [(head.name, dialect) for head in heads if (dialect := inspect(head.text, head.whole, settings))]
+    if not found or not any(dialect.rows for _, dialect in found):
         raise InputError("It is empty: there are no rows of data.")
     first, common = found[0]
-    for name, layout in found[1:]:
-        if (merged := common.merged(layout)) is None:
-            starts = [" ".join(each.header or each.rows[0])[:80] for each in (common, layout)]
+    for name, dialect in found[1:]:
+        if (merged := common.merged(dialect)) is None:
+            starts = [" ".join(each.header or each.rows[0])[:80] for each in (common, dialect)]
             raise InputError(
-                f"Its files differ: {first} starts {starts[0]!r}, {name} {starts[1]!r}. {_ONE_LAYOUT}"
+                f"Its files differ: {first} starts {starts[0]!r}, {name} {starts[1]!r}. {_ONE_DIALECT}"
             )
         common = merged
     if common.width > MAX_COLUMNS:
@@ -65,12 +65,12 @@ def common_layout(heads: Sequence[Head], settings: InputSettings) -> Layout:
     return common
 
 
-def _is_data(rows: Scan, layout: Layout) -> Column:
+def _is_data(rows: Scan, dialect: Dialect) -> Column:
     """Told by content, so that a file can be split anywhere, and joined files may repeat their header."""
-    above = [*layout.titles, *([layout.header] if layout.header else [])]
+    above = [*dialect.titles, *([dialect.header] if dialect.header else [])]
     # Spark would cut each line again for the filter, so most rows are let by on their first characters.
     plain = rows.start >= "0"
-    for start in sorted({layout.delimiter, *(row[0].split("\ufffd")[0] for row in above if row[0])}):
+    for start in sorted({dialect.delimiter, *(row[0].split("\ufffd")[0] for row in above if row[0])}):
         plain &= ~rows.start.startswith(start)
     joined = F.make_valid_utf8(F.concat_ws("\x1f", *rows.cells))
     filled = F.btrim(F.regexp_replace(joined, "\t*\x1f[\t\x1f]*", "\x1f"), F.lit("\t\x1f"))
@@ -79,15 +79,15 @@ def _is_data(rows: Scan, layout: Layout) -> Column:
     return ~F.array_contains(F.lit(skipped), F.when(plain, "\x1f").otherwise(filled))
 
 
-def _rules(columns: list[str], layout: Layout, whole_files: bool, unseen_files: bool) -> list[Rule]:
+def _rules(columns: list[str], dialect: Dialect, whole_files: bool, unseen_files: bool) -> list[Rule]:
     remedy = "Quote values that hold the delimiter, decimal commas too, or check --delimiter."
-    rules = [Rule(F.col(_SURPLUS) != "", f"more than {layout.width} values", remedy)]
-    if layout.header and unseen_files:
-        lowered = [name.lower() for name in layout.header if name]
+    rules = [Rule(F.col(_SURPLUS) != "", f"more than {dialect.width} values", remedy)]
+    if dialect.header and unseen_files:
+        lowered = [name.lower() for name in dialect.header if name]
         repeats = [F.lower(F.col(quoted(name))).isin(lowered).cast("int") for name in columns[:8]]
         other = reduce(operator.add, [F.coalesce(repeat, F.lit(0)) for repeat in repeats]) > 1
-        rules.insert(0, Rule(other, "a header that differs from the first file's", _ONE_LAYOUT, fatal=True))
-    return [_swallowed_rows(columns, layout) if whole_files else _torn_row(columns), *rules]
+        rules.insert(0, Rule(other, "a header that differs from the first file's", _ONE_DIALECT, fatal=True))
+    return [_swallowed_rows(columns, dialect) if whole_files else _torn_row(columns), *rules]
 
 
 def _torn_row(columns: list[str]) -> Rule:
@@ -100,10 +100,10 @@ def _torn_row(columns: list[str]) -> Rule:
     )
 
 
-def _swallowed_rows(columns: list[str], layout: Layout) -> Rule:
+def _swallowed_rows(columns: list[str], dialect: Dialect) -> Rule:
     """A value with a line that looks like a row: delimiters enough, and numbers where rows have them."""
-    edge = re.escape(layout.delimiter)
-    numeric = [cells.mostly_numbers(values) for values in zip(*layout.rows[:100], strict=False)][:8]
+    edge = re.escape(dialect.delimiter)
+    numeric = [cells.mostly_numbers(values) for values in zip(*dialect.rows[:100], strict=False)][:8]
     shape = [r' *"?[-+\d.,]+"? *' if number else f"(?:(?!{edge}).)*" for number in numeric]
     row = "[\r\n]" + edge.join(shape) + f"(?:{edge}|[\r\n]|$)"
     return Rule(

@@ -14,7 +14,8 @@ from spe_spark.data.reading.json_lines import is_json, open_json
 from spe_spark.data.reading.listing import Listing
 from spe_spark.data.reading.source import Source
 from spe_spark.errors import InputError
-from spe_spark.settings.input import InputSettings, redacted
+from spe_spark.settings.input import InputSettings
+from spe_spark.settings.secrets import redacted
 
 _FILE_FORMATS = {"csv": "csv", "tsv": "csv", "text": "csv", "json": "json", "jsonl": "json"}
 _FILE_FORMATS |= {"parquet": "parquet", "orc": "orc"}

@@ -16,7 +16,8 @@ from spe_spark.data.reading.source import Source
 from spe_spark.data.rejects import Inspection
 from spe_spark.data.rules import decodes
 from spe_spark.errors import InputError
-from spe_spark.settings.input import InputSettings, redacted
+from spe_spark.settings.input import InputSettings
+from spe_spark.settings.secrets import redacted
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ def _checked(source: Source, path: str, ids: dict[str, str]) -> tuple[DataFrame,
     log.info("Reading %s as %s: %s.", redacted(path), source.description, notes)
     renamed = {name: side for side, name in ids.items() if source.headerless}
     values = {renamed.get(name, name): column(frame, name) for name in source.columns}
-    if source.layout:
+    if source.dialect:
         values = {name: F.nullif(value, F.lit("")) for name, value in values.items()}
     frame = frame.select(*(value.alias(name) for name, value in values.items()))
     return frame, {side: renamed.get(name, name) for side, name in ids.items()}

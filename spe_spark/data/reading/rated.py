@@ -15,7 +15,8 @@ from spe_spark.data.reading.source import Source
 from spe_spark.data.rules import MEND, check_rating_range, not_ratings
 from spe_spark.errors import InputError
 from spe_spark.settings.columns import ColumnSettings
-from spe_spark.settings.input import InputSettings, redacted
+from spe_spark.settings.input import InputSettings
+from spe_spark.settings.secrets import redacted
 
 log = logging.getLogger(__name__)
 # A scale from -100 to 100 has this many whole values.
@@ -43,7 +44,7 @@ def read_ratings(spark: SparkSession, path: str, settings: InputSettings, logged
 
 
 def _origin(source: Source, found: dict[str, str], settings: InputSettings) -> Origin:
-    head, layout = source.head or {}, source.layout
+    head, dialect = source.head or {}, source.dialect
     numbers = head.get(found["rating"], []) + head.get(found.get("propensity", ""), [])
     remedy = f"{MEND} If a comma is the decimal mark, give --decimal ','."
     return Origin(
@@ -52,11 +53,11 @@ def _origin(source: Source, found: dict[str, str], settings: InputSettings) -> O
             *(rule for side in ("user", "item") for rule in text_id_rules(source, side, found[side])),
         ],
         from_files=source.from_files,
-        decimal=settings.decimal or spelling.decimal_mark(numbers, layout.delimiter if layout else None),
+        decimal=settings.decimal or spelling.decimal_mark(numbers, dialect.delimiter if dialect else None),
         date_format=_date_format(source, found["timestamp"], settings) if "timestamp" in found else None,
         max_bad_share=settings.max_bad_share,
-        advice=layout.advice if layout else "",
-        number_remedy=remedy if layout else MEND,
+        advice=dialect.advice if dialect else "",
+        number_remedy=remedy if dialect else MEND,
         time_remedy="Give their pattern with --date-format, or --timestamp-col none to do without times.",
     )
 

@@ -24,7 +24,7 @@ _NULLS = ["NULL", "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA
 
 def find_roles(source: Source, settings: InputSettings, roles: Sequence[str]) -> dict[str, str]:
     """By name, or without a header by position: user, item, rating, timestamp."""
-    if source.layout is None:
+    if source.dialect is None:
         return names.find(source.columns, settings, roles)
     try:
         return names.find(

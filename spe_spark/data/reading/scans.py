@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spe_spark.data.reading.cells import BLANKS, WORD
+from spe_spark.data.reading.dialect import Dialect
 from spe_spark.data.reading.encoding import Encoding
-from spe_spark.data.reading.layout import Layout
 from spe_spark.data.reading.listing import Listing
 
 # A cut line that has a quote is parsed once for each cell, which only a narrow table can afford.
@@ -25,21 +25,23 @@ class Scan:
     start: Column
 
 
-def scan(listing: Listing, layout: Layout, encoding: Encoding, tuned: bool) -> Scan:
+def scan(listing: Listing, dialect: Dialect, encoding: Encoding, tuned: bool) -> Scan:
     """`tuned` says that the user gave options, which only Spark's CSV reader would honour."""
-    if layout.delimiter == BLANKS:
-        lines = _parse(listing, layout, encoding, 1, {"sep": "\x1f", "quote": ""})
+    if dialect.delimiter == BLANKS:
+        lines = _parse(listing, dialect, encoding, 1, {"sep": "\x1f", "quote": ""})
         words = F.regexp_extract_all(lines.start, F.lit(WORD), 0)
-        cells = [F.btrim(F.get(words, place), F.lit('"')) for place in range(layout.width + 1)]
+        cells = [F.btrim(F.get(words, place), F.lit('"')) for place in range(dialect.width + 1)]
         return Scan(lines.frame, cells, lines.start)
-    simple = len(layout.delimiter) == 1 and layout.width <= _MOST_CUT_COLUMNS and encoding.charset == "UTF-8"
-    if simple and not (layout.quoted or layout.multiline or tuned):
-        return _cut(listing, layout)
-    return _parse(listing, layout, encoding, layout.width + 1, {})
+    simple = (
+        len(dialect.delimiter) == 1 and dialect.width <= _MOST_CUT_COLUMNS and encoding.charset == "UTF-8"
+    )
+    if simple and not (dialect.quoted or dialect.multiline or tuned):
+        return _cut(listing, dialect)
+    return _parse(listing, dialect, encoding, dialect.width + 1, {})
 
 
-def _dialect(layout: Layout) -> dict[str, str]:
-    marks = {"sep": layout.delimiter, "quote": layout.quote, "escape": layout.escape}
+def _options(dialect: Dialect) -> dict[str, str]:
+    marks = {"sep": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
     return marks | {"ignoreLeadingWhiteSpace": "true", "ignoreTrailingWhiteSpace": "true"}
 
 
@@ -47,13 +49,15 @@ def _strings(names: list[str]) -> T.StructType:
     return T.StructType([T.StructField(name, T.StringType()) for name in names])
 
 
-def _parse(listing: Listing, layout: Layout, encoding: Encoding, count: int, dialect: dict[str, str]) -> Scan:
+def _parse(
+    listing: Listing, dialect: Dialect, encoding: Encoding, count: int, changes: dict[str, str]
+) -> Scan:
     """Spark's CSV reader, which takes any dialect."""
-    whole_files = layout.multiline or encoding.wide
+    whole_files = dialect.multiline or encoding.wide
     # With a column that is never selected, Spark pads short rows without the cost of an exception.
     fields = [f"_c{place}" for place in range(count + 1)]
     reader = listing.reader(
-        True, multiLine=whole_files, encoding=encoding.charset, **_dialect(layout) | dialect
+        True, multiLine=whole_files, encoding=encoding.charset, **_options(dialect) | changes
     )
     frame = reader.schema(_strings(fields + listing.partitions)).csv(listing.roots)
     cells = [encoding.restore(F.col(name)) for name in fields[:count]]
@@ -65,13 +69,13 @@ def _parse(listing: Listing, layout: Layout, encoding: Encoding, count: int, dia
     return Scan(frame, cells, cells[0])
 
 
-def _cut(listing: Listing, layout: Layout) -> Scan:
+def _cut(listing: Listing, dialect: Dialect) -> Scan:
     """Lines cut at their delimiters, at half the parser's cost. The parser gets those with quotes."""
     lines = listing.reader(True).schema(_strings(["_line", *listing.partitions])).text(listing.roots)
-    line, fields = F.col("_line"), [f"_c{place}" for place in range(layout.width + 1)]
+    line, fields = F.col("_line"), [f"_c{place}" for place in range(dialect.width + 1)]
     quoted = line.contains('"')
-    parsed = F.from_csv(line, ", ".join(f"{name} string" for name in fields), _dialect(layout))
-    cut = F.split(line, re.escape(layout.delimiter))
+    parsed = F.from_csv(line, ", ".join(f"{name} string" for name in fields), _options(dialect))
+    cut = F.split(line, re.escape(dialect.delimiter))
     frame = lines.withColumn(
         "_cells", F.when(quoted, F.array(*(parsed[name] for name in fields))).otherwise(cut)
     )

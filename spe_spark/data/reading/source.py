@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from spe_spark.data.reading.layout import Layout
+from spe_spark.data.reading.dialect import Dialect
 from spe_spark.data.rejects import Rule
 
 
@@ -21,9 +21,9 @@ class Source:
     description: str
     from_files: bool = False
     head: dict[str, list[str]] | None = None
-    layout: Layout | None = None
+    dialect: Dialect | None = None
     rules: Sequence[Rule] = ()
 
     @property
     def headerless(self) -> bool:
-        return self.layout is not None and self.layout.header is None
+        return self.dialect is not None and self.dialect.header is None

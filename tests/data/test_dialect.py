@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spe_spark.data.reading import names, spelling
+from spe_spark.data.reading.dialect import inspect
 from spe_spark.data.reading.encoding import Encoding
-from spe_spark.data.reading.layout import inspect
 from spe_spark.errors import InputError
-from spe_spark.settings.input import InputSettings, redacted
+from spe_spark.settings.input import InputSettings
+from spe_spark.settings.secrets import redacted
 
 HEADER = ("user", "item", "rating")
 

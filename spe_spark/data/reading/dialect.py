@@ -12,7 +12,7 @@ from spe_spark.settings.input import InputSettings
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     """`titles` are the rows above the table, and `rows` the first of those in it.
 
     `whole` says that the head held everything, and `quoted` that it has more quotes than a header would.
@@ -47,8 +47,8 @@ class Layout:
             else "If quoted text holds line breaks, give --multiline."
         )
 
-    def merged(self, other: "Layout") -> "Layout | None":
-        """The layout of this file and another, or None if they differ. Later files may lack the header."""
+    def merged(self, other: "Dialect") -> "Dialect | None":
+        """The dialect of this file and another, or None if they differ. Later files may lack the header."""
         if (self.delimiter, self.width) != (other.delimiter, other.width):
             return None
         if other.header and _folded(other.header) != _folded(self.header or ()):
@@ -69,8 +69,8 @@ def _folded(header: Row) -> list[str]:
     return [name.casefold() for name in header]
 
 
-def inspect(text: str, whole: bool, settings: InputSettings) -> Layout | None:
-    """The layout of a file that starts with `text`, or is `whole`ly that. None if it has only blanks."""
+def inspect(text: str, whole: bool, settings: InputSettings) -> Dialect | None:
+    """The dialect of a file that starts with `text`, or is `whole`ly that. None if it has only blanks."""
     text = re.sub(r"\r\n?", "\n", text)
     quote = settings.options.get("quote", '"')
     # Spark's own writer escapes a quote with a backslash; most others double it.
@@ -102,7 +102,7 @@ def inspect(text: str, whole: bool, settings: InputSettings) -> Layout | None:
     if multiline is None:
         multiline = breaks or (not whole and delimiter not in (cells.BLANKS, "::") and _has_prose(body))
     quoted = text.count(quote) > 2 * width
-    return Layout(
+    return Dialect(
         delimiter, quote, escape, whole, quoted, multiline, tuple(rows[:start]), header, width, body
     )
 

@@ -10,13 +10,15 @@ from spe_spark.runtime import session
 from spe_spark.runtime.files import Files
 
 
-class Checkpoints:
+class Lineage:
     """Files under `folder`, which outlive an executor; without a folder, the executors' own storage."""
 
     def __init__(self, spark: SparkSession, folder: str | None, token: str) -> None:
         self._spark = spark
         self._folder = folder and f"{folder}/sweeps-{token}"
         self._numbers = itertools.count()
+        if folder:
+            Files(spark).delete_abandoned(f"{folder}/sweeps-")
 
     def keep(self, frame: DataFrame) -> tuple[DataFrame, Callable[[], object]]:
         """The same rows with no lineage, and the way to release them. `collect` must follow."""
@@ -35,8 +37,8 @@ class Checkpoints:
             if "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND" not in str(error):
                 raise
             raise TrainingError(
-                "An executor was lost, and the training state with it. Set checkpointDir to a folder "
-                "that every executor can reach, and training will survive that."
+                "An executor was lost, and its state with it. Run again. A fit survives that if "
+                "checkpointDir is a folder that every executor can reach."
             ) from error
 
     def close(self) -> None:

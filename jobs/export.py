@@ -1,0 +1,3 @@
+from spe_spark.cli.app import main
+
+main("export")

@@ -1,0 +1,37 @@
+"""A comparison's table and charts."""
+
+import itertools
+import json
+from dataclasses import asdict
+
+import pandas as pd
+
+from spe_spark.experiments.comparison import Standing
+from spe_spark.reports import figures
+from spe_spark.reports.summaries import table
+
+
+def markdown(results: list[Standing], measure: str) -> str:
+    """The first of the results is the reference."""
+    rows = [
+        ["Method", "Validation", "Test RMSE", "Test MAE", f"Difference in {measure}, 95% interval", "Verdict"]
+    ]
+    for each in results:
+        paired = [f"{each.difference:+.4f} ± {each.margin:.4f}", each.verdict]
+        scores = [f"{value:.4f}" for value in (each.validation, each.rmse, each.mae)]
+        rows.append([each.method, *scores, *(["", "reference"] if each is results[0] else paired)])
+    return table(rows)
+
+
+def attachments(results: list[Standing], measure: str) -> dict[str, str | bytes]:
+    """Files by name. A method's name starts with a letter, so no cell of the CSV can run as a formula."""
+    rows = [asdict(each) | {"params": json.dumps(each.params), "verdict": each.verdict} for each in results]
+    gaps = {each.method: (each.difference, each.margin) for each in results}
+    files: dict[str, str | bytes] = {
+        "results.csv": pd.DataFrame(rows).drop(columns="trials").to_csv(index=False),
+        "differences.png": figures.differences(gaps, results[0].method, measure),
+    }
+    if best := {each.method: list(itertools.accumulate(each.trials, min)) for each in results if each.trials}:
+        trials = range(1, max(map(len, best.values())) + 1)
+        files["tuning.png"] = figures.curves({"Best validation RMSE": best}, trials, "trial")
+    return files
