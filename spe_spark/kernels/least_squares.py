@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from spe_spark.kernels.compiling import compiled
-from spe_spark.kernels.simd import LANES, load, load_some, load_splat, root, splat, store
+from spe_spark.kernels.simd import LANES, load, load_some, load_splat, prefetch, root, splat, store
 from spe_spark.kernels.sparse import Pairs
-from spe_spark.kernels.tiles import TILE, aligned, product
+from spe_spark.kernels.tiles import TILE, aligned, product, thin_product
 
 NOTHING = np.empty((0, 0), np.float32)
 _RUN = 64  # Ratings in the buffer at a time: it stays in the first-level cache.
+_ABREAST = 4  # Rows of a Cholesky factor that are summed together, so that no sum waits for the last.
 _LEAST_RIDGE = 1e-5  # Of the diagonal. Keeps a float32 Cholesky finite when the penalty is 0.
 
 
@@ -62,25 +63,37 @@ def _add_gram(buffer: np.ndarray, count: int, size: int, stride: int, gram: np.n
     """The lower triangle of buffer' buffer, added to `gram` if `keep`, else replacing it."""
     for i in range(0, size, TILE):
         for k in range(0, i + TILE, LANES):
-            product((buffer, i, stride), (buffer, k, stride), count, (gram, i * stride + k, stride), keep)
+            left, right, result = (buffer, i, stride), (buffer, k, stride), (gram, i * stride + k, stride)
+            if size - i > 2:
+                product(left, right, count, result, keep)
+            else:  # At a round rank, only the bias and the target are left.
+                thin_product(left, right, count, result, keep)
 
 
 @compiled
 def _factorise(systems: np.ndarray, width: int) -> None:
     """Cholesky in every lane, in place, with 1 / L[k, k] on the diagonal.
 
-    Row `width` is the right-hand side b, and becomes L^-1 b.
+    Row `width` is the right-hand side b, and becomes L^-1 b. `_ABREAST` - 1 rows of zeros follow it.
     """
     stride = (width + 1) * LANES
     for k in range(width):
         pivot = splat(0.0)
-        for i in range(k, width + 1):
-            total = load(systems, i * stride + k * LANES)
-            for j in range(k):
-                total -= load(systems, i * stride + j * LANES) * load(systems, k * stride + j * LANES)
-            if i == k:
-                pivot = splat(1.0) / root(total)
-            store(systems, i * stride + k * LANES, pivot if i == k else total * pivot)
+        for i in range(k, width + 1, _ABREAST):
+            at = i * stride
+            s0 = s1 = s2 = s3 = splat(0.0)
+            for j in range(0, k * LANES, LANES):
+                shared = load(systems, k * stride + j)
+                s0 += load(systems, at + j) * shared
+                s1 += load(systems, at + stride + j) * shared
+                s2 += load(systems, at + 2 * stride + j) * shared
+                s3 += load(systems, at + 3 * stride + j) * shared
+            for total in (s0, s1, s2, s3):
+                entry = load(systems, at + k * LANES) - total
+                if at == k * stride:
+                    pivot = splat(1.0) / root(entry)
+                store(systems, at + k * LANES, pivot if at == k * stride else entry * pivot)
+                at += stride
 
 
 @compiled
@@ -121,7 +134,7 @@ def solve_rows(data: Regression, ridge: Ridge) -> Solution:
     squared_error = np.empty(rows, np.float64)
 
     buffer, gram, spread = aligned(_RUN * stride), aligned(stride * stride), aligned(stride)
-    systems, solutions = aligned(size * size * LANES), aligned(size * LANES)
+    systems, solutions = aligned((size + _ABREAST) * size * LANES), aligned(size * LANES)
     column_scratch, diagonal = aligned(size * LANES), aligned(size * LANES)
     roots = aligned(_RUN)
     right_sides, penalties = np.zeros((LANES, width)), np.zeros((LANES, width))
@@ -150,6 +163,9 @@ def solve_rows(data: Regression, ridge: Ridge) -> Solution:
                         target -= buffer[np.uint64(j * stride + rank)]
                         buffer[np.uint64(j * stride + rank)] = roots[j]
                     buffer[np.uint64(j * stride + width)] = target
+                    ahead = columns[np.uint64(min(first + j + _RUN, len(columns) - 1))] * width
+                    for k in range(0, width, LANES):
+                        prefetch(facing, ahead + k)
                 _add_gram(buffer, count, size, stride, gram, first > start[row])
 
             for k in range(len(ridge.shared)):

@@ -95,6 +95,18 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Ask for an element to be brought to the second-level cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        args = [_address(context, builder, signature, args), _INT(0), _INT(2), _INT(1)]
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), args)
+
+    return types.none(array, types.intp), build
+
+
+@intrinsic
 def root(_: Any, value: Any) -> Any:
     return vector(vector), lambda context, builder, _, args: _call(builder, f"llvm.sqrt.v{LANES}f32", [*args])
 

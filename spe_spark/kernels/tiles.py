@@ -41,3 +41,19 @@ def product(left: Window, right: Window, depth: int, result: Window, keep: bool)
     for total in (s0, s1, s2, s3, s4, s5, s6, s7):
         store(out, at, load(out, at) + total if keep else total)
         at += out_step
+
+
+@inlined
+def thin_product(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
+    """As `product`, for a left matrix of two columns."""
+    a, a_first, a_step = left
+    b, b_first, b_step = right
+    out, at, out_step = result
+    s0 = s1 = splat(0.0)
+    for j in range(depth):
+        lanes, row = load(b, b_first + j * b_step), a_first + j * a_step
+        s0 += load_splat(a, row) * lanes
+        s1 += load_splat(a, row + 1) * lanes
+    for total in (s0, s1):
+        store(out, at, load(out, at) + total if keep else total)
+        at += out_step

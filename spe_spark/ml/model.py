@@ -24,7 +24,7 @@ from spe_spark.solvers.loop import History
 
 
 class DebiasedMFModel(Stored, Model, groups=(ColumnSettings, OutputSettings, MLlibSettings)):
-    """Owns its factors until `unpersist` or garbage collection. Methods that return DataFrames are lazy.
+    """Owns its factors until `unpersist` or garbage collection. DataFrames are lazy, but `exclude` is read at once.
 
     `history` has each iteration's loss and validation error; it is None for a loaded model.
     """

@@ -1,20 +1,19 @@
 """The `broadcast` exchange: blocks on the executors, state collected to the driver and broadcast."""
 
-import pickle
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
 from pyspark import RDD, Broadcast, TaskContext
 from pyspark.sql import Row
 
-from spe_spark.runtime import residence
+from spe_spark.runtime import mail, residence
 from spe_spark.runtime.block import Arrays, Block, Side
 from spe_spark.runtime.exchange import Bundle, Load
 from spe_spark.runtime.gathered import GatheredExchange, Shared
 from spe_spark.runtime.overrides import NARROW_ROWS, overriding_in_tasks
-from spe_spark.runtime.parcels import Parcel
 from spe_spark.runtime.worker import NodeCache
 
 
@@ -26,15 +25,18 @@ class BroadcastExchange(GatheredExchange):
         self._token = uuid.uuid4().hex
         self._broadcasts: dict[str, Broadcast[Arrays]] = {}
         with overriding_in_tasks(self.spark, NARROW_ROWS):
-            self._parcels = residence.shuffle(load, blocks).rdd
+            building = residence.shuffle(load, blocks).mapInArrow(
+                partial(_build, self._token), "parcels long"
+            )
+            self._building = building.rdd
         # Sweeps run on this tiny cached RDD, so Spark sends each task to the node that built its block.
-        self._anchors: RDD[Any] = self._parcels.mapPartitions(partial(_build, self._token)).cache()
+        self._anchors: RDD[Any] = self._building.mapPartitions(iter).cache()
 
     def _run(self, side: Side, task: Callable[[Block], Any]) -> list[Any]:
-        context = self.spark.sparkContext
-        results = dict(context.runJob(self._anchors, partial(_run_resident, self._token, side, task)))
+        context, run = self.spark.sparkContext, partial(_run_resident, self._token, side, task)
+        results = dict(context.runJob(self._anchors, run))
         if missed := [number for number in range(self.blocks) if number not in results]:
-            results.update(context.runJob(self._parcels, partial(_run_anew, self._token, side, task), missed))
+            results.update(context.runJob(self._building, run, missed))
         return [results[number] for number in range(self.blocks)]
 
     def _share(self, bundle: Bundle) -> Shared:
@@ -53,7 +55,7 @@ class BroadcastExchange(GatheredExchange):
             self.spark.sparkContext.parallelize(range(tasks), tasks).foreach(
                 lambda _: NodeCache(token).clear()
             )
-        del self._anchors, self._parcels  # Spark deletes shuffle files once their RDD is unreachable.
+        del self._anchors, self._building  # Spark deletes shuffle files once their RDD is unreachable.
 
 
 def _partition() -> int:
@@ -62,23 +64,14 @@ def _partition() -> int:
     return context.partitionId()
 
 
-def _open(rows: Iterable[Row]) -> list[Parcel]:
-    parcels = [Parcel(row.block, row.topic, pickle.loads(row.payload)) for row in rows]
+def _build(token: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    parcels = list(mail.unwrap(batches))
     assert all(parcel.block == _partition() for parcel in parcels), "Spark's hash partitioning has changed"
-    return parcels
-
-
-def _build(token: str, rows: Iterable[Row]) -> list[int]:
-    parcels = _open(rows)
     for side in Side:
         residence.build_block(token, side, _partition(), parcels)
-    return [len(parcels)]
+    yield pa.record_batch({"parcels": [len(parcels)]})
 
 
-def _run_resident(token: str, side: Side, task: Callable[[Block], Any], anchors: Iterable[int]) -> list[Any]:
-    block = residence.find_block(token, side, _partition(), sum(anchors))
+def _run_resident(token: str, side: Side, task: Callable[[Block], Any], anchors: Iterable[Row]) -> list[Any]:
+    block = residence.find_block(token, side, _partition(), sum(row.parcels for row in anchors))
     return [] if block is None else [(block.number, task(block))]
-
-
-def _run_anew(token: str, side: Side, task: Callable[[Block], Any], rows: Iterable[Row]) -> list[Any]:
-    return [(_partition(), task(residence.build_block(token, side, _partition(), _open(rows))))]

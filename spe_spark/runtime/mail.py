@@ -38,8 +38,12 @@ def addresses(blocks: int) -> np.ndarray:
 def wrap(parcels: Iterable[Parcel], blocks: int) -> Iterator[pa.RecordBatch]:
     """One batch a parcel, since a batch's binary column holds only 2 GiB."""
     for block, topic, arrays in parcels:
-        row = [[addresses(blocks)[block]], [block], [topic], [pickle.dumps(arrays, 5)]]
-        yield pa.record_batch(row, schema=ARROW_SCHEMA)
+        sink = pa.BufferOutputStream()  # Arrow reuses its memory; fresh pages cost more than the copy.
+        pickle.dump(arrays, sink, 5)
+        content = sink.getvalue()
+        bounds = pa.py_buffer(np.array([0, content.size], np.int32))
+        payload = pa.Array.from_buffers(pa.binary(), 1, [None, bounds, content])
+        yield pa.record_batch([[addresses(blocks)[block]], [block], [topic], payload], schema=ARROW_SCHEMA)
 
 
 def unwrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:

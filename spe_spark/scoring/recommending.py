@@ -38,7 +38,7 @@ class Request:
 
 
 def recommend(trained: Trained, request: Request) -> DataFrame:
-    """As `top_n`, for the known askers. Ratings are not clipped. Lazy."""
+    """As `top_n`, for the known askers. Ratings are not clipped."""
     summary, side, columns = trained.summary, request.side, ["vector"]
     blend, unit = Blend(), summary.totals.unit
     if request.gamma:

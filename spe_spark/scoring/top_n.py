@@ -43,7 +43,10 @@ class Party:
 def top_n(
     askers: Party, candidates: Party, exclude: DataFrame | None, size: int, blend: Blend, seed: int
 ) -> DataFrame:
-    """`asker`, and `best` in order. `exclude` has `user` for the asker and `item` for the candidate. Lazy."""
+    """`asker`, and `best` in order. `exclude` has `user` for the asker and `item` for the candidate.
+
+    Lazy, except that `exclude` is read at once.
+    """
     size, cores = max(1, min(size, candidates.rows)), session.cores(askers.frame.sparkSession)
     load = askers.rows * max(1 / _ASKERS_PER_BLOCK, size / _PLACES_PER_BLOCK)
     blocks = cores * max(1, math.ceil(load / cores))
@@ -55,7 +58,10 @@ def top_n(
         posted.append(
             mail.post(exclude, partial(cut_ratings, blocks=blocks, seed=seed, sides=[Side.USER]), blocks)
         )
-    ordered = mail.deliver(posted, blocks).sortWithinPartitions(F.col("topic") == "candidates")
+    delivered = mail.deliver(posted, blocks)
+    if exclude is not None:
+        delivered = session.shuffled_now(delivered)
+    ordered = delivered.sortWithinPartitions(F.col("topic") == "candidates")
     return ordered.mapInArrow(partial(_rank, askers.prepare, candidates.prepare, size, blend), _SCHEMA)
 
 
