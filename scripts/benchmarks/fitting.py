@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import StringIndexer
 from pyspark.ml.recommendation import ALS
@@ -132,6 +133,21 @@ class Contest:
 
     def variant(self, work: str, **params: Any) -> Row:
         return self.against_mllib(work, [self.ours(exchange="broadcast", **params)])
+
+    def cmfrec(self, rank: int) -> Row:
+        """The single-machine reference: the same biases and penalty, unweighted, by conjugate gradient."""
+        from cmfrec import CMF
+
+        cores, columns = self.spark.sparkContext.defaultParallelism, ["UserId", "ItemId", "Rating"]
+        model = CMF(rank, self.our_penalty, niter=ITERATIONS, scale_lam=True, nthreads=cores, verbose=False)
+        seconds, _ = timed(
+            lambda: model.fit(pd.read_parquet(self.folder / "part=0").set_axis(columns, axis=1))
+        )
+        test = pd.read_parquet(self.folder / "part=2")
+        errors = model.predict(test["user"], test["item"]).clip(1, 5) - test["rating"]
+        ours = self.fixed(rank, self.our_penalty, "broadcast")
+        note = f"RMSE {self.rmse(ours):.4f} against {(errors**2).mean() ** 0.5:.4f}"
+        return Row(f"Fit, rank {rank}, `broadcast`, against cmfrec", ours.seconds, seconds, note)
 
     def top_ten(self, gamma: float, compared: bool = True) -> Row:
         model = (

@@ -1,6 +1,7 @@
 """Time spe-spark against MLlib's ALS, and print a Markdown table. Run nothing else meanwhile."""
 
 import argparse
+import importlib.util
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -8,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import csv_read
+import features
 import psutil
 from fitting import Contest, Row
 from processes import peak_memory, whole_job
@@ -35,6 +37,10 @@ class Benchmark:
 
     def rank64(self) -> Iterable[Row]:
         yield self._main.fit(64, "broadcast")
+
+    def cmfrec(self) -> Iterable[Row]:
+        """Only after `pip install cmfrec`."""
+        return (self._main.cmfrec(rank) for rank in (20, 64) if importlib.util.find_spec("cmfrec"))
 
     def routed(self) -> Iterable[Row]:
         return (self._main.fit(rank, "routed", 1) for rank in (20, 64))
@@ -81,10 +87,22 @@ class Benchmark:
         yield whole_job(work, self._main.folder / "part=0", self._folder, *flags, watch=True, repeats=1)
 
 
+def _print_rows(benchmark: Benchmark, names: list[str]) -> None:
+    print("| Work | Ours | Theirs | Ratio | |\n|---|---|---|---|---|")
+    for name in names:
+        rows: Callable[[], Iterable[Row]] = getattr(benchmark, name)
+        for row in rows():
+            theirs = f"{row.theirs:.1f} | {row.theirs / row.ours:.1f}x" if row.theirs else "|"
+            print(f"| {row.work} | {row.ours:.1f} | {theirs} | {row.note} |", flush=True)
+
+
 def main() -> None:
     names = [name for name in vars(Benchmark) if not name.startswith("_")]
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("rows", nargs="*", default=names, help=f"any of: {', '.join(names)}; default: all")
+    parser.add_argument(
+        "--features", action="store_true", help="time every feature of ours at three sizes instead"
+    )
     parser.add_argument("--ratings", type=int, default=10_000_000, help="training ratings to simulate")
     parser.add_argument("--master", default="local[2]", help="such as local-cluster[2,1,3072]")
     parser.add_argument("--folder", type=Path, help="keep the simulated ratings here for later runs")
@@ -110,15 +128,12 @@ def main() -> None:
         raise SystemExit("MLlib has no native BLAS, so this would flatter us. Install libopenblas0-pthread.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.folder or Path(scratch)
-        Contest(spark, folder, 10_000, 3_000, 1_000_000).warm_up()
-        benchmark = Benchmark(spark, folder, arguments.ratings)
         print(f"Spark {spark.version}, {arguments.master}, {arguments.ratings:,} ratings\n")
-        print("| Work | Ours | Theirs | Ratio | |\n|---|---|---|---|---|")
-        for name in arguments.rows:
-            rows: Callable[[], Iterable[Row]] = getattr(benchmark, name)
-            for row in rows():
-                theirs = f"{row.theirs:.1f} | {row.theirs / row.ours:.1f}x" if row.theirs else "|"
-                print(f"| {row.work} | {row.ours:.1f} | {theirs} | {row.note} |", flush=True)
+        if arguments.features:
+            print(features.measure(spark, folder, [arguments.ratings // step for step in (100, 10, 1)]))
+        else:
+            Contest(spark, folder, 10_000, 3_000, 1_000_000).warm_up()
+            _print_rows(Benchmark(spark, folder, arguments.ratings), arguments.rows)
     spark.stop()
 
 

@@ -1,4 +1,4 @@
-"""The jobs as they are deployed: on a standalone cluster, killed, and over Spark Connect."""
+"""The jobs as they are deployed: on a standalone cluster, killed, over Spark Connect, and on Spark 4.0."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -208,3 +209,12 @@ def test_the_apis_tests_pass_over_spark_connect(tmp_path):
             subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=ROOT, env=environment).returncode
             == 0
         )
+
+
+def test_the_tests_pass_on_the_oldest_spark(tmp_path):
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path]
+    subprocess.run([*install, "pyspark==4.0.*"], check=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "SPARK_HOME": str(tmp_path / "pyspark")}
+    run = partial(subprocess.run, cwd=ROOT, env=environment, check=True)
+    run([sys.executable, "-c", "import pyspark; assert pyspark.__version__.startswith('4.0.')"])
+    run([sys.executable, "-m", "pytest", "-q", "--tb=short"])

@@ -68,6 +68,18 @@ def test_all_exchanges_agree(ratings, params):
         assert found == pytest.approx(local, abs=1e-3)
 
 
+@DISTRIBUTED
+def test_one_item_may_hold_a_fifth_of_the_ratings(spark, exchange):
+    item = "if(id % 5 = 0, 0, 1 + id % 5 * 1000 + pmod(hash(id), 1000))"
+    skewed = spark.range(5_000_000).selectExpr("id div 5 as user", f"{item} as item")
+    skewed = skewed.selectExpr("*", "1 + user % 3 + item % 2 as rating")
+    began = time.perf_counter()
+    model = DebiasedMF(rank=4, regParam=0.001, maxIter=5, exchange=exchange).fit(skewed)
+    print(f"\n{exchange}: {time.perf_counter() - began:.0f} s")
+    errors = model.transform(skewed.where("item = 0")).selectExpr("count(*)", "avg(abs(prediction - rating))")
+    assert errors.first() == (1_000_000, pytest.approx(0, abs=0.1))
+
+
 def test_routed_shuffles_vectors_and_no_ratings(spark, ratings):
     written = []
     fit(

@@ -72,7 +72,9 @@ def run(spark: SparkSession, job: EvaluateJob, console: Console) -> str:
         )
     if job.ranking:
         with console.stage("Scoring lists"):
-            result["ranking"] = _ranking(trained, ratings.frame.where("rating is not null"), job)
+            result["ranking"] = _ranking(
+                trained, ratings.frame.where("rating is not null"), job, result["shared_pairs"]
+            )
     if job.output:
         files.write(
             job.output, json.dumps({"spe_spark": "evaluation"} | result, indent=1, allow_nan=False) + "\n"
@@ -89,7 +91,9 @@ def _check_output(files: Files, path: str) -> None:
         pass
 
 
-def _ranking(trained: Trained, ratings: DataFrame, job: EvaluateJob) -> dict[str, Any] | None:
+def _ranking(
+    trained: Trained, ratings: DataFrame, job: EvaluateJob, shared_pairs: int
+) -> dict[str, Any] | None:
     """Lists leave out what a user had rated before, so such a pair cannot count as relevant either."""
     predictor, held = trained.summary.predictor, F.col("part") == Part.TEST.code
     least = (
@@ -97,14 +101,13 @@ def _ranking(trained: Trained, ratings: DataFrame, job: EvaluateJob) -> dict[str
         if job.relevant_from is None
         else job.relevant_from
     )
-    pair = [F.col(side.label).cast("string") for side in Side]
-    before = ratings.where(~held).select(*pair)
-    relevant = (
-        ratings.where(held & (F.col("rating") >= least))
-        .select(*pair)
-        .join(before, ["user", "item"], "left_anti")
-        .persist()
+    before, liked = (
+        ratings.where(~held).select("user", "item"),
+        ratings.where(held & (F.col("rating") >= least)),
     )
+    if shared_pairs:
+        liked = liked.join(before, ["user", "item"], "left_anti")
+    relevant = liked.select(*(F.col(side.label).cast("string") for side in Side)).persist()
     try:
         if relevant.isEmpty():
             return None

@@ -14,6 +14,7 @@ from spe_spark.data.reading import read_pairs, read_ratings, read_table
 from spe_spark.errors import InputError
 from spe_spark.ml.runs import Run, Runs
 from spe_spark.runtime.block import Side
+from spe_spark.runtime.tables import RowTable
 from spe_spark.scoring import recommending
 from spe_spark.scoring.folding import fold_in
 from spe_spark.scoring.predicting import warn_if_mostly_unknown
@@ -41,7 +42,7 @@ def run(spark: SparkSession, job: RecommendJob, console: Console) -> str:
         )
     if job.fold_in:
         with console.stage("Folding in"):
-            trained, newer = _fold_in(spark, job, job.fold_in, source, trained)
+            trained, newer = _fold_in(spark, job, job.fold_in, source, trained, users)
         users = newer.select(F.col("user").alias("id")) if users is None else users
         excluded += [] if job.include_rated else [newer.select("user", "item")]
 
@@ -68,13 +69,18 @@ def run(spark: SparkSession, job: RecommendJob, console: Console) -> str:
 
 
 def _fold_in(
-    spark: SparkSession, job: RecommendJob, path: str, source: Run, trained: Trained
+    spark: SparkSession, job: RecommendJob, path: str, source: Run, trained: Trained, users: DataFrame | None
 ) -> tuple[Trained, DataFrame]:
     """New items first. Then users, to their recorded and new ratings together; of a pair in both, the new wins."""
     ratings = read_ratings(spark, path, job, trained.summary.propensity["name"] == "column")
     as_text: dict[str, Column] = {side.label: F.col(side.label).cast("string") for side in Side}
     newer, older = ratings.frame.withColumns(as_text), source.rated.drop("part").withColumns(as_text)
     good = newer.where("rating is not null")
+    if job.similar != "users":  # Only these users matter, and folding in copies its tables.
+        needed = good.select(F.col("user").alias("id"))
+        needed = needed if users is None else needed.union(users.select(F.col("id").cast("string")))
+        kept = RowTable(spark, trained.tables[Side.USER].frame.join(needed, "id", "left_semi"))
+        trained = replace(trained, tables=(kept, trained.tables[Side.ITEM]))
     new_items = recommending.unknown(trained, Side.ITEM, good.select(F.col("item").alias("id")))
     of_new_items = good.join(new_items.toDF("item"), "item", "left_semi")
     if not of_new_items.isEmpty():

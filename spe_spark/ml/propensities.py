@@ -18,7 +18,7 @@ from spe_spark.propensity.estimate import ColumnPairs
 from spe_spark.propensity.methods import FORMULAS
 from spe_spark.runtime.block import Part, Side
 from spe_spark.runtime.tables import RowTable
-from spe_spark.scoring.trained import join_by_id
+from spe_spark.scoring.trained import fits_a_broadcast, join_by_id
 from spe_spark.settings.columns import ColumnSettings
 from spe_spark.settings.model import ModelSettings, RuntimeSettings, SPESettings
 
@@ -39,7 +39,8 @@ class PropensityModel(Stored, Model, groups=(ColumnSettings,)):
         frame, names = dataset, [f"{side.label}_{uuid.uuid4().hex}" for side in Side]
         for side, table in zip(Side, self._stored.tables, strict=True):
             ids = id_column(dataset, (columns.user_col, columns.item_col)[side] or side.label)
-            frame = join_by_id(frame, ids, table.frame, F.struct("*"), names[side], T.StringType(), False)
+            small = fits_a_broadcast(self._stored.summary["rows"][side], 2 * len(table.schema))
+            frame = join_by_id(frame, ids, table.frame, F.struct("*"), names[side], T.StringType(), small)
         rating = (
             column(dataset, columns.rating_col or "rating").try_cast("double")
             if method == "naive-bayes"
@@ -68,9 +69,12 @@ class _Propensity(TakesSideData, Estimator[PropensityModel]):
 
     def _fit(self, dataset: DataFrame) -> PropensityModel:
         tables, constants = self._statistics(dataset)
-        model = PropensityModel(
-            Contents((tables[0], tables[1]), {"name": self._method, "constants": constants})
-        )
+        summary = {
+            "name": self._method,
+            "constants": constants,
+            "rows": [each.frame.count() for each in tables],
+        }
+        model = PropensityModel(Contents((tables[0], tables[1]), summary))
         self._hand_params_to(model)
         return model
 
@@ -97,14 +101,8 @@ class SPEPropensity(_Propensity, groups=(SPESettings,)):
     _method = "spe"
 
     def _statistics(self, dataset: DataFrame) -> tuple[list[RowTable], Any]:
-        ids = [
-            id_column(dataset, self.getOrDefault(f"{side.label}Col")).cast("string").alias(side.label)
-            for side in Side
-        ]
-        tables = [
-            RowTable(dataset.sparkSession, frame).detached()
-            for frame in spe.statistics(dataset.select(ids).dropna())
-        ]
+        ids = [id_column(dataset, self.getOrDefault(f"{side.label}Col")).alias(side.label) for side in Side]
+        tables = spe.statistics(dataset.select(ids).dropna())
         largest = tables[Side.USER].frame.agg(F.max("count")).collect()[0][0]
         if largest is None:
             raise InputError("There are no ratings to estimate propensities from.")

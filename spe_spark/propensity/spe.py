@@ -13,7 +13,9 @@ from pyspark.sql import functions as F
 
 from spe_spark.data.census import Census
 from spe_spark.propensity.estimate import Estimate, Pair
+from spe_spark.runtime import session
 from spe_spark.runtime.block import Side
+from spe_spark.runtime.tables import RowTable
 
 if TYPE_CHECKING:
     from spe_spark.settings.model import SPESettings
@@ -36,9 +38,19 @@ def estimate(census: Census, settings: "SPESettings") -> Estimate:
     return Estimate("spe", formula, known, census.state, False, settings.propensity_floor)
 
 
-def statistics(pairs: DataFrame) -> tuple[DataFrame, DataFrame]:
-    """The users' `count` and the items' `reach` by `id`, from `user` and `item`, without laying out blocks."""
-    rated = pairs.select("user", "item").distinct()  # Rating a pair twice selects it once.
-    users = rated.groupBy("user").count()
-    items = rated.join(users, "user", "inner").groupBy("item").agg(F.avg("count").alias("reach"))
-    return users.withColumnRenamed("user", "id"), items.withColumnRenamed("item", "id")
+def statistics(pairs: DataFrame) -> list[RowTable]:
+    """The users' `count` and the items' `reach`, from `user` and `item`, without laying out blocks."""
+    # A set, since rating a pair twice selects it once. Shuffling first spares a useless partial aggregate.
+    chosen = session.pin(pairs.repartition("user").groupBy("user").agg(F.collect_set("item").alias("items")))
+    try:
+        users = chosen.select("user", "items", F.size("items").cast("long").alias("count"))
+        items = users.select(F.explode("items").alias("item"), "count").groupBy("item")
+        frames = (
+            users.select(F.col("user").cast("string").alias("id"), "count"),
+            items.agg(F.avg("count").alias("reach")).select(
+                F.col("item").cast("string").alias("id"), "reach"
+            ),
+        )
+        return [RowTable(pairs.sparkSession, frame).detached() for frame in frames]
+    finally:
+        session.unpin(chosen)

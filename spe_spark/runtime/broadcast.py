@@ -13,7 +13,7 @@ from spe_spark.runtime import mail, residence
 from spe_spark.runtime.block import Arrays, Block, Side
 from spe_spark.runtime.exchange import Bundle, Load
 from spe_spark.runtime.gathered import GatheredExchange, Shared
-from spe_spark.runtime.overrides import NARROW_ROWS, overriding_in_tasks
+from spe_spark.runtime.overrides import NARROW_ROWS, SHARED_WORKERS, overriding, overriding_in_tasks
 from spe_spark.runtime.worker import NodeCache
 
 
@@ -24,13 +24,21 @@ class BroadcastExchange(GatheredExchange):
         super().__init__(load, blocks)
         self._token = uuid.uuid4().hex
         self._broadcasts: dict[str, Broadcast[Arrays]] = {}
-        with overriding_in_tasks(self.spark, NARROW_ROWS):
+        with (
+            overriding(self.spark, SHARED_WORKERS),
+            overriding_in_tasks(self.spark, NARROW_ROWS | SHARED_WORKERS),
+        ):
             building = residence.shuffle(load, blocks).mapInArrow(
                 partial(_build, self._token), "parcels long"
             )
             self._building = building.rdd
-        # Sweeps run on this tiny cached RDD, so Spark sends each task to the node that built its block.
-        self._anchors: RDD[Any] = self._building.mapPartitions(iter).cache()
+        # Sweeps run on this tiny cached twin, so Spark sends each task to the node that built its block.
+        self._anchors: RDD[Any] = self.spark.sparkContext.union([self._building]).cache()
+        try:
+            self._anchors.collect()  # With a sweep on top, each task would need a second Python worker.
+        except BaseException:
+            self._anchors.unpersist()
+            raise
 
     def _run(self, side: Side, task: Callable[[Block], Any]) -> list[Any]:
         context, run = self.spark.sparkContext, partial(_run_resident, self._token, side, task)

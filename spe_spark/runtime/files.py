@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, cast
 
 from py4j.protocol import Py4JJavaError
@@ -45,6 +46,11 @@ class Files:
     def absolute(self, path: str) -> str:
         system, location = self._open(path)
         return system.makeQualified(location).toString()
+
+    def local_path(self, path: str) -> Path | None:
+        """For Python's own file functions, if the path is on the driver's file system."""
+        system, location = self._open(path)
+        return Path(system.pathToFile(location).getAbsolutePath()) if _is_local(system) else None
 
     def names(self, folder: str) -> list[str]:
         """The sorted entries of a folder, or none if it is missing."""

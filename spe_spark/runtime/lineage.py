@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from spe_spark.errors import TrainingError
 from spe_spark.runtime import session
 from spe_spark.runtime.files import Files
+from spe_spark.runtime.tables import INCOMPRESSIBLE
 
 
 class Lineage:
@@ -26,8 +27,7 @@ class Lineage:
             pinned = session.pin(frame, eager=False)
             return pinned, lambda: session.unpin(pinned)
         path = f"{self._folder}/{next(self._numbers)}"
-        options = {"compression": "none", "parquet.enable.dictionary": "false"}
-        frame.write.options(**options).parquet(path)
+        frame.write.options(**INCOMPRESSIBLE).parquet(path)
         return self._spark.read.schema(frame.schema).parquet(path), lambda: Files(self._spark).delete(path)
 
     def collect(self, frame: DataFrame) -> list[Row]:

@@ -10,7 +10,9 @@ from spe_spark.runtime import session
 from spe_spark.runtime.files import Files
 from spe_spark.runtime.overrides import ARROW_BATCHES, overriding
 
-_BATCH_BYTES, _DIRECT_BYTES = 2**19, 16 * 2**20
+INCOMPRESSIBLE = {"compression": "none", "parquet.enable.dictionary": "false"}
+"""Parquet options for vectors, on which compression only wastes time."""
+_BATCH_BYTES, _GROUP_ROWS = 2**19, 50_000
 
 
 class RowTable:
@@ -47,16 +49,13 @@ class RowTable:
 
     def write(self, folder: str) -> None:
         """As Parquet, in a folder that does not exist yet."""
-        if (
-            isinstance(self._rows, DataFrame)
-            or session.is_connect(self._spark)
-            or self._rows.nbytes > _DIRECT_BYTES
-        ):
-            self.frame.write.parquet(folder)
-        else:  # A small table is written sooner than Spark could plan the job.
-            sink = pa.BufferOutputStream()
-            pq.write_table(self._rows, sink, use_dictionary=False)
-            Files(self._spark).write(f"{folder}/part-0.parquet", sink.getvalue().to_pybytes())
+        held = not (isinstance(self._rows, DataFrame) or session.is_connect(self._spark))
+        if held and (local := Files(self._spark).local_path(folder)):  # Many times sooner than through Spark.
+            local.mkdir(parents=True)
+            options = {"use_dictionary": False, "compression": "none", "row_group_size": _GROUP_ROWS}
+            pq.write_table(self._rows, local / "part-0.parquet", **options)
+        else:
+            self.frame.write.options(**INCOMPRESSIBLE).parquet(folder)
 
     def to_arrow(self, columns: list[str]) -> pa.Table:
         if isinstance(self._rows, DataFrame):

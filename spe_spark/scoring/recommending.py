@@ -72,10 +72,11 @@ def popular(trained: Trained, request: Request, by_count: bool = False) -> DataF
 def for_anyone(trained: Trained, request: Request) -> DataFrame:
     """As `recommend`, with `popular` lists for unknown askers, for whom `fallback` is true."""
     lists = recommend(trained, request).withColumn("fallback", F.lit(False))
-    if request.askers is None:
+    if request.askers is None or (strangers := unknown(trained, request.side, request.askers)).isEmpty():
         return lists
-    strangers = replace(request, askers=unknown(trained, request.side, request.askers))
-    return lists.union(popular(trained, strangers).withColumn("fallback", F.lit(True)))
+    return lists.union(
+        popular(trained, replace(request, askers=strangers)).withColumn("fallback", F.lit(True))
+    )
 
 
 def unknown(trained: Trained, side: Side, ids: DataFrame) -> DataFrame:

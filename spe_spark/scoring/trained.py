@@ -106,9 +106,13 @@ class Trained:
     def joined(self, frame: DataFrame, side: Side, ids: Column, column: str, alias: str) -> DataFrame:
         """`frame` with one of a side's columns as `alias`, which is null for an unknown id. Lazy."""
         about = self.summary.sides[side]
-        small = about.rows * (48 + 4 * (about.columns[column] or 1)) <= _BROADCAST_BYTES
+        small = fits_a_broadcast(about.rows, about.columns[column] or 1)
         table = self.tables[side].select("id", column)
         return join_by_id(frame, ids, table, F.col(column), alias, about.id_type, small)
+
+
+def fits_a_broadcast(rows: int, floats: int) -> bool:
+    return rows * (48 + 4 * floats) <= _BROADCAST_BYTES
 
 
 def join_by_id(
