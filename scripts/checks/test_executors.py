@@ -98,7 +98,8 @@ def test_killing_an_executor_gives_the_same_model(spark, ratings, exchange, tmp_
     def kill(iteration):
         if iteration == 2:
             ours = psutil.Process(spark.sparkContext._gateway.proc.pid).children(recursive=True)
-            next(each for each in ours if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())).kill()
+            java = [each for each in ours if each.name() == "java" and each.status() != psutil.STATUS_ZOMBIE]
+            next(each for each in java if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())).kill()
 
     broken = fit(ratings, kill, exchange=exchange, max_iter=4, checkpoint_dir=str(tmp_path))
     whole = fit(ratings, lambda _: None, exchange="local", max_iter=4)
@@ -113,7 +114,11 @@ def test_200_iterations_take_flat_time_and_memory(spark, ratings, exchange):
         if iteration in (50, 200):
             spark._jvm.System.gc()
             runtime = spark._jvm.Runtime.getRuntime()
-            python = [each for each in psutil.Process().children(recursive=True) if "python" in each.name()]
+            python = [
+                each
+                for each in psutil.Process().children(recursive=True)
+                if "python" in each.name() and each.status() != psutil.STATUS_ZOMBIE
+            ]
             sizes = [
                 runtime.totalMemory() - runtime.freeMemory(),
                 sum(each.memory_full_info().pss for each in [psutil.Process(), *python]),

@@ -57,7 +57,9 @@ def test_subsets_may_repeat_ids_or_hold_only_unknown_ones(spark, model):
 
 
 @pytest.mark.classic
-def test_the_schema_is_mllibs(model, ratings):
+def test_the_schema_is_mllibs(ratings):
+    ratings = ratings.selectExpr("int(user)", "int(item)", "rating")  # Older releases narrow ids to this.
+    model = DebiasedMF(rank=1, maxIter=1).fit(ratings)
     theirs = ALS(rank=1, maxIter=1).setNumBlocks(1).fit(ratings)
     assert (
         model.recommendForAllUsers(1).schema.simpleString()
