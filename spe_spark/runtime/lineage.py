@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from spe_spark.errors import TrainingError
 from spe_spark.runtime import session
 from spe_spark.runtime.files import Files
+from spe_spark.runtime.overrides import SPENT_SHUFFLES, overriding
 from spe_spark.runtime.tables import INCOMPRESSIBLE
 
 
@@ -27,7 +28,8 @@ class Lineage:
             pinned = session.pin(frame, eager=False)
             return pinned, lambda: session.unpin(pinned)
         path = f"{self._folder}/{next(self._numbers)}"
-        frame.write.options(**INCOMPRESSIBLE).parquet(path)
+        with overriding(self._spark, SPENT_SHUFFLES):
+            frame.write.options(**INCOMPRESSIBLE).parquet(path)
         return self._spark.read.schema(frame.schema).parquet(path), lambda: Files(self._spark).delete(path)
 
     def collect(self, frame: DataFrame) -> list[Row]:
