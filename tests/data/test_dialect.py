@@ -82,8 +82,7 @@ def test_line_breaks_are_allowed_only_where_they_are_seen_or_likely():
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
-    [("0,1,2\nann,dune,5\nbo,emma,3\n", "--header"), ("1,2,3,5\n1,3,4,5\n2,2,4\n", "decimals")],
+    ("text", "cause"), [("0,1,2\n7,31,5\n8,12,3\n", "--header"), ("1,2,3,5\n1,3,4,5\n2,2,4\n", "decimals")]
 )
 def test_an_ambiguous_file_names_its_flag(text, cause):
     with pytest.raises(InputError, match=cause):

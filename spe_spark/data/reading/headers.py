@@ -56,16 +56,7 @@ def _is_header(row: Row, below: list[Row], settings: InputSettings) -> bool:
 
 def check_headerless(rows: tuple[Row, ...], width: int, delimiter: str) -> None:
     """Refuses the two layouts that would pass for rows of ratings and give wrong ones."""
-    numbered = rows[0] == tuple(map(str, range(width)))
-    # User 0 may well have given item 1 a 2, unless the other ids are words.
-    if (
-        numbered
-        and width > 2
-        and (
-            width > 3
-            or not all(mostly_numbers(row[place] for row in rows[:100] if len(row) > 1) for place in (0, 1))
-        )
-    ):
+    if width > 2 and rows[0] == tuple(map(str, range(width))):
         raise InputError(
             "The first row counts from 0, as pandas names columns. Give --header or --no-header."
         )
