@@ -34,7 +34,9 @@ class Jobs:
     def run(self, name, *flags, spark=(), **options):
         process = self.start(name, *flags, spark=spark, **options)
         output = process.communicate()[0]
-        assert process.returncode == 0, output[-5000:]
+        assert process.returncode == 0, "\n".join(
+            line for line in output.splitlines() if "\tat " not in line
+        )[-5000:]
         return output
 
     def metrics(self, folder):

@@ -32,8 +32,8 @@ def test_five_million_users_at_rank_64_need_only_a_small_driver(jobs, tmp_path):
     ratings["rating"] = 1 + ratings["user"] % 3 + ratings["item"] % 2
     ratings.to_parquet(source := tmp_path / "ratings.parquet", row_group_size=10**6)
     ratings.sample(10**6, random_state=0).to_parquet(pairs := tmp_path / "pairs.parquet")
-    spark = ["--master", "local-cluster[2,1,5120]", "--executor-memory", "4g", "--driver-memory", "1g"]
-    spark += ["--conf", "spark.driver.maxResultSize=1g"]
+    spark = ["--master", "local-cluster[2,1,5120]", "--driver-memory", "1g"]
+    spark += ["--conf", "spark.driver.maxResultSize=1g", "--conf", "spark.executor.memory=3g"]
     flags = ("--input", source, "--test", pairs, "--rank", 64, *FIXED, "--max-iter", 1)
     jobs.run("train", *flags, "--output", tmp_path / "runs", spark=spark)
     found = jobs.metrics(tmp_path / "runs")

@@ -66,7 +66,9 @@ def run(spark: SparkSession, job: CompareJob, console: Console) -> str:
     method, winner = min(zip(methods, results, strict=True), key=lambda pair: pair[1].validation)
     measure = "test RMSE" if judge == "none" or Part.TEST in uncorrected else f"test RMSE (SNIPS, {judge})"
     text = comparison.markdown(results, measure)
-    text += f"\n\nMeans over the seeds. Best on validation (propensity {judge}): {winner.method}."
+    text += (
+        f"\n\nMeans over the seeds. Best on validation, judged with the propensity {judge}: {winner.method}."
+    )
     if judge == "none" and not (job.test and job.random_held_out):
         text += "\nUnless the test pairs were drawn at random, this shows accuracy and not debiasing."
     outputs = {"results.md": text + "\n", "winner.toml": _toml(method.settings.changed(**winner.params), job)}

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 LOCAL_RATINGS = 2_000_000
 _BLOCK_RATINGS = 5_000_000
-_BLOCK_STATE_BYTES = 256 * 2**20
+_RECEIVED_BYTES = 256 * 2**20
+_OWN_BYTES = 64 * 2**20  # A routed block's state is one value, which the JVM copies several times.
 
 
 class Needs(NamedTuple):
@@ -45,7 +46,8 @@ def open_exchange(load: Load, needs: Needs) -> Exchange:
     rows = 0
     if name in ("auto", "routed"):
         rows = max([ratings, needs.table_rows, *(ids.count() for ids in load.extra_ids.values())])
-        if rows * needs.row_bytes > allowance and rows == ratings:  # Only then is a closer look worth a pass.
+        # Only where the size matters is a closer look worth a pass.
+        if rows * needs.row_bytes > (_OWN_BYTES if name == "routed" else allowance) and rows == ratings:
             distinct = load.ratings.agg(F.approx_count_distinct("user"), F.approx_count_distinct("item"))
             rows = max(*distinct.collect()[0], needs.table_rows)
     state = rows * needs.row_bytes
@@ -60,13 +62,13 @@ def open_exchange(load: Load, needs: Needs) -> Exchange:
             name, reason = "broadcast", f"the vectors fit the driver's {allowance >> 20} MiB"
         log.info("Exchange: %s, because %s", name, reason)
 
+    least = ratings / _BLOCK_RATINGS
+    if name == "routed":
+        least = max(least, state / _OWN_BYTES)
+        if state > _RECEIVED_BYTES:  # A block is sent up to one row for each of its ratings.
+            least = max(least, ratings * needs.row_bytes / _RECEIVED_BYTES)
     cores = session.cores(spark)
-    # A routed block is sent up to one row for each of its ratings.
-    received = min(state, _BLOCK_RATINGS * needs.row_bytes) if name == "routed" else 0
-    block_ratings = (
-        _BLOCK_RATINGS if received <= _BLOCK_STATE_BYTES else _BLOCK_STATE_BYTES // needs.row_bytes
-    )
-    blocks = needs.blocks or cores * max(1, math.ceil(ratings / block_ratings / cores))
+    blocks = needs.blocks or cores * max(1, math.ceil(least / cores))
     if name == "routed":
         return RoutedExchange(load, blocks, needs.checkpoint_dir)
     return (LocalExchange if name == "local" else BroadcastExchange)(load, blocks)
