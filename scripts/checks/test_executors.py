@@ -110,6 +110,12 @@ def test_killing_an_executor_gives_the_same_model(spark, ratings, exchange, tmp_
 def test_200_iterations_take_flat_time_and_memory(spark, ratings, exchange):
     held = []
 
+    def stored():
+        """From the block managers, since the status pages never subtract a removed broadcast."""
+        time.sleep(3)  # For Spark's cleaner.
+        limits = spark._jsc.sc().getExecutorMemoryStatus().values().toList()
+        return sum(limit._1() - limit._2() for limit in map(limits.apply, range(limits.size())))
+
     def watch(iteration):
         if iteration in (50, 200):
             spark._jvm.System.gc()
@@ -123,7 +129,7 @@ def test_200_iterations_take_flat_time_and_memory(spark, ratings, exchange):
                 runtime.totalMemory() - runtime.freeMemory(),
                 sum(each.memory_full_info().pss for each in [psutil.Process(), *python]),
             ]
-            held.append(np.array([*sizes, sum(each["memoryUsed"] for each in executors(spark))]) / 2**20)
+            held.append(np.array([*sizes, stored()]) / 2**20)
 
     seconds = [each.seconds for each in fit(ratings, watch, exchange=exchange, max_iter=200)]
     early, late = np.median(seconds[20:50]), np.median(seconds[-30:])
