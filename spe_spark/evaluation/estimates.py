@@ -1,4 +1,4 @@
-"""ErrorEstimates of a loss over all user-item pairs, from held-out ratings that users chose to give.
+"""Estimates of a loss over all user-item pairs, from held-out ratings that users chose to give.
 
 With e a pair's loss and p its chance of being among the held-out ratings:
 
