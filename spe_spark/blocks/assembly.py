@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spe_spark.blocks.block import PARTS, PER_RATING, Arrays, Side
-from spe_spark.blocks.chunks import Chunk
+from spe_spark.blocks.chunks import Chunk, whole
 from spe_spark.blocks.ids import locate, text_from_arrays, text_to_arrays
 from spe_spark.kernels.grouping import places, scatter
 
@@ -26,23 +26,26 @@ def assemble(chunks: Iterable[Chunk], side: Side, events: bool = False) -> Array
     ids, collisions = _merge_ids(pieces, row_maps, len(keys))
 
     # Chunks of extra ids add rows, but no ratings.
-    rated = [(piece, row_map) for piece, row_map in zip(pieces, row_maps, strict=True) if "rows" in piece]
+    rated = [(piece, row_map) for piece, row_map in zip(pieces, row_maps, strict=True) if "counts" in piece]
     pieces = [piece for piece, _ in rated]
     touched, column_maps = _merge([piece["touched"] for piece in pieces])
     slots = _join(
-        [(row_map * PARTS)[piece["rows"]] + piece.get("part", 0) for piece, row_map in rated], np.int32
+        [(row_map * PARTS).repeat(piece["counts"]) + piece.get("part", 0) for piece, row_map in rated], np.int32
     )
-    indices = _join([new[piece["indices"]] for piece, new in zip(pieces, column_maps, strict=True)], np.int32)
+    indices = _join([new.take(piece["indices"]) for piece, new in zip(pieces, column_maps, strict=True)], np.int32)
 
     # Two counting sorts: by column and then, stably, by slot. That leaves each slot's indices ascending.
     by_column, column_bounds = places(indices, len(touched))
-    by_slot, indptr = places(scatter(slots, by_column), len(keys) * PARTS)
+    slots = scatter(slots, by_column)
+    del indices  # Each of these arrays is as long as the block.
+    by_slot, indptr = places(slots, len(keys) * PARTS)
+    del slots
     indices = scatter(np.repeat(np.arange(len(touched), dtype=np.int32), np.diff(column_bounds)), by_slot)
     values = {"indices": indices} | dict.fromkeys(PER_RATING, np.empty(0, np.float32))
     for name in PER_RATING:
         if pieces and name in pieces[0]:
             values[name] = scatter(
-                scatter(np.concatenate([piece[name] for piece in pieces]), by_column), by_slot
+                scatter(np.concatenate([whole(piece[name]) for piece in pieces]), by_column), by_slot
             )
     # Where sources are pooled, one of them may lack a column that another has.
     values["time"][np.isnan(values["time"])] = -np.inf

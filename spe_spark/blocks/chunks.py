@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from spe_spark.blocks.block import Arrays, Side
 from spe_spark.blocks.ids import as_text, block_of, keys_of, text_to_arrays
-from spe_spark.kernels.grouping import group, renumber
+from spe_spark.kernels.grouping import group, places, renumber, scatter
 
-_ROWS_AT_ONCE = 2_000_000  # Enough to make chunks large, and few enough for a worker's memory.
+_ROWS_AT_ONCE = 1_000_000  # Enough to make chunks large, and few enough for a worker's memory.
 
 
 class Chunk(NamedTuple):
@@ -52,29 +52,35 @@ def cut_ratings(table: pa.Table, blocks: int, seed: int, sides: Iterable[Side] =
     """
     required = [table[name] for name in ("user", "item", "rating") if name in table.column_names]
     if any(column.null_count for column in required):
-        whole = np.logical_and.reduce([column.is_valid().to_numpy() for column in required])
-        yield Chunk(0, "rejected", {"count": np.array([len(whole) - whole.sum()])})
-        table = table.filter(whole)
+        valid = np.logical_and.reduce([column.is_valid().to_numpy() for column in required])
+        yield Chunk(0, "rejected", {"count": np.array([len(valid) - valid.sum()])})
+        table = table.filter(valid)
     if not len(table):
         return
     encoded = [_encode(table[side.label], seed) for side in Side]
-    values = {name: table[name].to_numpy() for name in table.column_names if name not in ("user", "item")}
+    values = {
+        name: np.require(table[name].to_numpy(), requirements="W")  # Numba would compile again for read-only.
+        for name in table.drop_columns(["user", "item"]).column_names
+    }
+    if "rating" in values:
+        values["rating"] = _halved(values["rating"])
     for side in sides:
         own, other = encoded[side], encoded[side.other]
-        owners = block_of(own.keys, blocks)
-        first_rows = np.searchsorted(owners, np.arange(blocks + 1))
-        order, bounds = group(owners[own.codes], blocks)
+        # Codes follow keys, so sorting by row also sorts by block.
+        targets, starts = places(own.codes, len(own.keys))
+        partners = scatter(other.codes, targets)
+        by_row = {name: scatter(column, targets) for name, column in values.items()}
+        first_rows = np.searchsorted(block_of(own.keys, blocks), np.arange(blocks + 1))
         scratch = np.full(len(other.keys), -1, np.int32)
-        for block in np.flatnonzero(np.diff(bounds)):
-            chosen = order[bounds[block] : bounds[block + 1]].astype(np.intp)
-            first, past = int(first_rows[block]), int(first_rows[block + 1])
-            columns, used = renumber(other.codes, chosen, scratch)
-            arrays = {name: column[chosen] for name, column in values.items()}
+        for block in np.flatnonzero(np.diff(first_rows)).tolist():
+            first, past = first_rows[block : block + 2].tolist()
+            chosen = slice(starts[first], starts[past])
+            columns, used = renumber(partners[chosen], scratch)
+            arrays = {name: column[chosen] for name, column in by_row.items()}
             arrays["id_offsets"], arrays["id_bytes"] = text_to_arrays(own.text[first:past])
-            arrays["keys"] = own.keys[first:past]
-            arrays["rows"] = _narrow(own.codes[chosen] - first, past - first)
-            arrays["touched"], arrays["indices"] = other.keys[used], _narrow(columns, len(used))
-            yield Chunk(int(block), side.label, arrays)
+            arrays["keys"], arrays["counts"] = own.keys[first:past], _narrow(np.diff(starts[first : past + 1]))
+            arrays["touched"], arrays["indices"] = other.keys[used], _narrow(columns)
+            yield Chunk(block, side.label, arrays)
 
 
 def cut_rows(table: pa.Table, kind: str, blocks: int, seed: int) -> Iterator[Chunk]:
@@ -124,6 +130,17 @@ def _encode(ids: pa.ChunkedArray, seed: int) -> _Encoded:
     return _Encoded(ranks[encoded.indices.to_numpy()], keys[order], text.take(order))
 
 
-def _narrow(codes: np.ndarray, count: int) -> np.ndarray:
-    """Halve the bytes to shuffle, if the codes fit in 16 bits."""
-    return codes.astype(np.uint16) if count <= 2**16 else codes
+def _narrow(codes: np.ndarray) -> np.ndarray:
+    """Fewer bytes to shuffle, if the codes fit in 16 bits."""
+    return codes.astype(np.uint16 if codes.max() < 2**16 else np.int32, copy=False)
+
+
+def _halved(ratings: np.ndarray) -> np.ndarray:
+    """Only the top 16 bits of each float32 if the others are all 0, as for stars and small counts."""
+    bits = ratings.astype(np.float32, copy=False).view(np.uint32)
+    return ratings if np.bitwise_or.reduce(bits) & 0xFFFF else (bits >> 16).astype(np.uint16)
+
+
+def whole(values: np.ndarray) -> np.ndarray:
+    """A chunk's numbers for each rating, as they were before `_halved`."""
+    return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if values.dtype == np.uint16 else values

@@ -2,7 +2,9 @@
 
 import gc
 import hashlib
+import mmap
 import os
+import pickle
 import shutil
 import socket
 import sys
@@ -12,11 +14,12 @@ import zipimport
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
-import numpy as np
-
 from spe_spark.blocks.block import Arrays
+
+_CACHE_LINE = 64
 
 
 def tune_worker() -> None:
@@ -82,35 +85,42 @@ class NodeCache:
     def __call__(self, slot: str, version: str, compute: Callable[[], Arrays]) -> Arrays:
         version = (
             version if version.isalnum() else hashlib.sha256(version.encode()).hexdigest()
-        )  # It names a folder.
+        )  # It names a file.
         arrays = self.find(slot, version)
         return self.keep(slot, version, compute()) if arrays is None else arrays
 
     def find(self, slot: str, version: str) -> Arrays | None:
-        folder = self._folder / slot / version
         try:
-            # Copy-on-write, because Numba compiles a second time for read-only arrays.
-            files = {name: np.load(folder / name, mmap_mode="c") for name in os.listdir(folder)}
+            with open(self._folder / slot / version, "rb") as file:
+                content, spans = pickle.load(file)
+                # Copy-on-write, because Numba compiles a second time for read-only arrays.
+                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[_padded(file.tell()) :]
         except FileNotFoundError:
             return None
-        return {name.removesuffix(".npy"): np.asarray(values) for name, values in files.items()}
+        return pickle.loads(content, buffers=[data[first:past] for first, past in spans])
 
     def keep(self, slot: str, version: str, arrays: Arrays) -> Arrays:
+        """One file, since every task opens it: a pickle without the arrays' data, and then that data."""
+        buffers: list[pickle.PickleBuffer] = []
+        content = pickle.dumps(arrays, protocol=5, buffer_callback=buffers.append)
+        sizes = [each.raw().nbytes for each in buffers]
+        firsts = accumulate(map(_padded, sizes), initial=0)
         parent = self._folder / slot
         parent.mkdir(parents=True, exist_ok=True)
-        # A folder appears and disappears by renaming, so a speculative copy of this task sees all or none.
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            draft = Path(scratch, version)
-            draft.mkdir()
-            for name, values in arrays.items():
-                np.save(draft / name, values)
-            try:
-                for outdated in [folder for folder in parent.iterdir() if folder.name != version]:
-                    outdated.rename(Path(scratch, outdated.name))
-                draft.rename(parent / version)
-            except OSError:  # Another copy of this task has stored the same arrays first.
-                pass
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+            pickle.dump((content, [(first, first + size) for first, size in zip(firsts, sizes, strict=False)]), file)
+            for each in buffers:
+                file.seek(_padded(file.tell()))
+                file.write(each.raw())
+        for outdated in parent.iterdir():
+            if outdated.name != version:
+                outdated.unlink(missing_ok=True)
+        os.replace(file.name, parent / version)  # A speculative copy of this task sees all of it or none.
         return arrays
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _padded(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE

@@ -4,6 +4,7 @@ import logging
 import math
 from typing import NamedTuple
 
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spe_spark.blocks.block import Side
@@ -20,9 +21,10 @@ from spe_spark.spark import session
 log = logging.getLogger(__name__)
 
 LOCAL_RATINGS = 2_000_000  # Up to here, Spark's cost per task outweighs the work.
-_BLOCK_RATINGS = 5_000_000  # A worker needs about 1 GB to assemble a block of this size.
+_BLOCK_RATINGS = 2_600_000
 _RECEIVED_BYTES = 256 * 2**20  # The most state of the other side that a routed block should be sent.
 _OWN_BYTES = 64 * 2**20  # A routed block's state is one value, which the JVM copies several times.
+_ONE_ID_IN = 64
 
 
 class Requirements(NamedTuple):
@@ -60,8 +62,7 @@ def open_exchange(source: BlockInput, requirements: Requirements) -> Exchange:
         # The number of ratings bounds the number of rows. Count distinct ids only if that bound is too big.
         state = max(_state_bytes(requirements, ratings, ratings, ratings))
         if state > (_OWN_BYTES if name == "routed" else allowance):
-            distinct = source.ratings.agg(F.approx_count_distinct("user"), F.approx_count_distinct("item"))
-            state = max(_state_bytes(requirements, ratings, *distinct.collect()[0]))
+            state = max(_state_bytes(requirements, ratings, *_estimate_rows(source.ratings)))
     if name == "auto":
         if state > allowance:
             name, reason = "routed", f"{state >> 20} MiB of vectors exceed the driver's {allowance >> 20} MiB"
@@ -91,6 +92,14 @@ def open_exchange(source: BlockInput, requirements: Requirements) -> Exchange:
     if sizes[smaller := min(Side.ITEM, Side.USER, key=sizes.__getitem__)] <= allowance:
         homes[smaller] = OnDriver
     return HomedExchange(name, runner, source.seed, homes)
+
+
+def _estimate_rows(ratings: DataFrame) -> list[int]:
+    """Users and items, from a sample of the ids. Counting all of them would take as long as laying them out."""
+    users, items = (F.when(F.hash(side.label) % _ONE_ID_IN == 0, F.col(side.label)) for side in Side)
+    sample = ratings.where(users.isNotNull() | items.isNotNull())
+    found = sample.agg(F.approx_count_distinct(users), F.approx_count_distinct(items)).collect()[0]
+    return [count * _ONE_ID_IN for count in found]
 
 
 def _state_bytes(requirements: Requirements, ratings: int, users: int, items: int) -> list[int]:

@@ -19,7 +19,7 @@ from spe_spark.exchange.runner import Inbound, Route, Shared, Stored, Storing, T
 from spe_spark.exchange.sweep import BlockInput, Bundle
 from spe_spark.spark import rdds
 from spe_spark.spark.lineage import Lineage
-from spe_spark.spark.overrides import NARROW_ROWS, SHARED_WORKERS, overriding, overriding_in_tasks
+from spe_spark.spark.overrides import NARROW_ROWS, SHARED_WORKERS, overriding_in_tasks
 
 
 class _Built(NamedTuple):
@@ -52,10 +52,7 @@ class RddRunner(DistributedRunner):
         self._built: dict[Side, RDD[Any]] = {}
         self.rows: dict[Side, int] = {}
         try:
-            with (
-                overriding(self._spark, SHARED_WORKERS),
-                overriding_in_tasks(self._spark, NARROW_ROWS | SHARED_WORKERS),
-            ):
+            with overriding_in_tasks(self._spark, NARROW_ROWS | SHARED_WORKERS):
                 chunks = rdds.shuffled(rdds.addressed(cut_input(source, blocks)), blocks)
                 for sides in [[*Side]] if self._block_cache.on_disk else [[side] for side in Side]:
                     self._build(chunks, sides)

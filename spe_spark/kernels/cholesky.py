@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spe_spark.kernels.compiling import compiled
+from spe_spark.kernels.compiling import borrowing, compiled
 from spe_spark.kernels.normal_equations import Regression, Ridge, empty_equations, explained, form
 from spe_spark.kernels.simd import LANES, load, root, splat, store
 from spe_spark.kernels.tiles import aligned
@@ -20,7 +20,7 @@ class Solution(NamedTuple):
     squared_error: np.ndarray
 
 
-@compiled
+@borrowing
 def _factorise(systems: np.ndarray, width: int) -> None:
     """Cholesky in every lane, in place, with 1 / L[k, k] on the diagonal.
 
@@ -46,7 +46,7 @@ def _factorise(systems: np.ndarray, width: int) -> None:
                 at += stride
 
 
-@compiled
+@borrowing
 def _substitute(systems: np.ndarray, width: int, solutions: np.ndarray) -> None:
     stride = (width + 1) * LANES
     for k in range(width - 1, -1, -1):
@@ -56,7 +56,7 @@ def _substitute(systems: np.ndarray, width: int, solutions: np.ndarray) -> None:
         store(solutions, k * LANES, total * load(systems, k * stride + k * LANES))
 
 
-@compiled
+@borrowing
 def _invert_diagonal(systems: np.ndarray, width: int, column: np.ndarray, diagonal: np.ndarray) -> None:
     """diag(A^-1): the squared length of each column of L^-1."""
     stride = (width + 1) * LANES

@@ -39,16 +39,16 @@ def group(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def renumber(codes: np.ndarray, positions: np.ndarray, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct values of `codes[positions]` from 0. Returns (new codes, the old code of each).
+def renumber(codes: np.ndarray, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct codes from 0. Returns (new codes, the old code of each).
 
     `scratch` holds -1 for every old code, before and after, so a call costs nothing per unused code.
     """
-    renumbered = np.empty(len(positions), np.int32)
-    used = np.empty(min(len(positions), len(scratch)), np.int32)
+    renumbered = np.empty(len(codes), np.int32)
+    used = np.empty(min(len(codes), len(scratch)), np.int32)
     count = 0
-    for j in range(len(positions)):
-        code = codes[positions[j]]
+    for j in range(len(codes)):
+        code = np.uint32(codes[j])
         if scratch[code] < 0:
             scratch[code] = count
             used[count] = code

@@ -8,11 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from spe_spark.kernels.compiling import compiled, inlined
 from spe_spark.kernels.grouping import places, scatter
-from spe_spark.kernels.sparse import SparseRows, floats
+from spe_spark.kernels.sparse import gather, SparseRows, floats
 
 _WEIGHT_BITS = np.uint64(16)
 
@@ -38,14 +37,11 @@ class Links(NamedTuple):
     def of(cls, cells: np.ndarray, factors: np.ndarray | None = None) -> Self:
         """With each row's weights multiplied by its factor."""
         links, counts = np.frombuffer(b"".join(cells), "<u8"), np.fromiter(map(len, cells), np.int64) // 8
-        weights = (links.astype(np.uint32) << 16).view(np.float32)
+        columns, weights, met = _decode(links)
         if factors is not None:
             weights *= np.repeat(floats(factors), counts)
-        encoded = pa.array(short_keys(links)).dictionary_encode()
-        items, columns = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-        return cls(
-            np.append(0, counts.cumsum()), columns.astype(np.int32).take(encoded.indices), weights, items
-        )
+        items, ranks = np.unique(met, return_inverse=True)
+        return cls(np.append(0, counts.cumsum()), gather(ranks.astype(np.int32), columns), weights, items)
 
     def over(self, items: np.ndarray) -> "Links":
         """With the columns of another matrix, whose `items` these are."""
@@ -53,13 +49,35 @@ class Links(NamedTuple):
             return Links.none(len(self.indptr) - 1)
         found = np.searchsorted(items, self.items).clip(max=len(items) - 1)
         columns = np.where(items[found] == self.items, found, -1).astype(np.int32)
-        return self._replace(columns=columns.take(self.columns), items=items)
+        return self._replace(columns=gather(columns, self.columns), items=items)
 
     def transposed(self) -> "Links":
         """A row for each of `items`, whose columns are this matrix's rows."""
         rows = np.repeat(np.arange(len(self.indptr) - 1, dtype=np.int32), np.diff(self.indptr))
         targets, indptr = places(self.columns, len(self.items))
         return Links(indptr, scatter(rows, targets), scatter(self.weights, targets), self.items)
+
+
+@compiled
+def _decode(links: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each link's column and weight, and the columns' short keys in the order in which they were met."""
+    columns, bits, size = np.empty(len(links), np.int32), np.empty(len(links), np.uint32), 2**13
+    while True:  # Keys are hashes already, so their low bits index a table. It starts again if it fills.
+        table, met, count = np.full(size, -1, np.int32), np.empty(size // 4, np.uint64), 0
+        for j in range(len(links)):
+            key = links[j] >> _WEIGHT_BITS
+            at = key & np.uint64(size - 1)
+            while table[at] >= 0 and met[np.uint32(table[at])] != key:
+                at = (at + np.uint64(1)) & np.uint64(size - 1)
+            if table[at] < 0:
+                if count == len(met):
+                    break
+                table[at], met[count] = count, key
+                count += 1
+            columns[j], bits[j] = table[at], links[j] << _WEIGHT_BITS
+        else:
+            return columns, bits.view(np.float32), met[:count]
+        size *= 8
 
 
 @inlined

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spe_spark.kernels.compiling import compiled, inlined
+from spe_spark.kernels.compiling import borrowing, compiled, inlined
 from spe_spark.kernels.simd import LANES, load, load_some, load_splat, prefetch, root, splat, store
 from spe_spark.kernels.sparse import SparseRows
 from spe_spark.kernels.tiles import TILE, aligned, product, thin_product
@@ -66,7 +66,7 @@ def empty_equations(width: int) -> Equations:
     return Equations(aligned(stride * stride), stride, aligned(_RUN * stride), aligned(stride), aligned(_RUN))
 
 
-@compiled
+@borrowing
 def _add_gram(buffer: np.ndarray, count: int, size: int, stride: int, gram: np.ndarray, keep: bool) -> None:
     """The lower triangle of buffer' buffer, added to `gram` if `keep`, else replacing it."""
     for i in range(0, size, TILE):

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from spe_spark.kernels.compiling import compiled
-from spe_spark.kernels.simd import LANES, load, load_some, splat, store
+from spe_spark.kernels.simd import LANES, load, load_some, prefetch, splat, store
+
+_RUN = 32  # Short runs stay in cache between lanes, and keep float32 sums accurate.
+_CACHED_FLOATS = 2**20  # Prefetching fewer costs more than it saves.
 
 
 class SparseRows(NamedTuple):
@@ -36,21 +39,29 @@ class SparseRows(NamedTuple):
             return slice(None)
         return np.repeat(self.stop - counts.cumsum(), counts) + np.arange(counts.sum())
 
+    def only(self, rows: np.ndarray) -> "SparseRows":
+        """Some ascending rows, with indices of their own."""
+        some = SparseRows(self.start[rows], self.stop[rows], self.indices)
+        ends = some.counts.cumsum()
+        return SparseRows(ends - some.counts, ends, self.indices[some.positions])
+
 
 @compiled
 def _multiply(pairs: SparseRows, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     width = vectors.shape[1]
     product = np.empty((len(pairs.start), width), np.float32)
-    total = np.empty(width + LANES, np.float32)
+    total, indices = np.empty(width + LANES, np.float32), pairs.indices
+    is_far = vectors.size > _CACHED_FLOATS
     for row in range(len(pairs.start)):
-        for k in range(len(total)):
-            total[k] = 0
-        # Short runs stay in cache between lanes, and keep float32 sums accurate.
-        for first in range(pairs.start[row], pairs.stop[row], 128):
+        for k in range(0, width, LANES):
+            store(total, k, splat(0.0))
+        for first in range(pairs.start[row], pairs.stop[row], _RUN):
             for k in range(0, width, LANES):
                 run = splat(0.0)
-                for j in range(first, min(first + 128, pairs.stop[row])):
-                    lanes = load_some(vectors, pairs.indices[j] * width + k, width - k)
+                for j in range(np.uint64(first), np.uint64(min(first + _RUN, pairs.stop[row]))):
+                    if is_far:
+                        prefetch(vectors, indices[np.uint64(min(np.int64(j) + _RUN, len(indices) - 1))] * width + k)
+                    lanes = load_some(vectors, indices[j] * width + k, width - k)
                     run += splat(values[j]) * lanes if len(values) else lanes
                 store(total, k, load(total, k) + run)
         for k in range(width):
@@ -102,3 +113,16 @@ def interactions(pairs: SparseRows, own: np.ndarray, other: np.ndarray, rank: in
 def floats(values: np.ndarray) -> np.ndarray:
     """The one array type that kernels are compiled for."""
     return np.require(values, np.float32, ["C", "W", "E"])
+
+
+@compiled
+def _gather(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    found = np.empty(len(indices), values.dtype)
+    for j in range(len(indices)):
+        found[j] = values[np.uint32(indices[j])]
+    return found
+
+
+def gather(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`values[indices]` for indices known to be in range. NumPy would first copy them to 64 bits."""
+    return _gather(np.require(values, requirements=["C", "W", "E"]), indices)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spe_spark.kernels.compiling import compiled, inlined
-from spe_spark.kernels.simd import LANES, load, load_splat, splat, store
+from spe_spark.kernels.simd import HAS_WIDE_REGISTERS, LANES, load, load_splat, splat, store
 
 TILE = 8
 Window = tuple[np.ndarray, int, int]
@@ -19,6 +19,23 @@ def aligned(size: int) -> np.ndarray:
 
 
 @inlined
+def _four_rows(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
+    a, a_first, a_step = left
+    b, b_first, b_step = right
+    out, at, out_step = result
+    s0 = s1 = s2 = s3 = splat(0.0)
+    for j in range(depth):
+        lanes, row = load(b, b_first + j * b_step), a_first + j * a_step
+        s0 += load_splat(a, row) * lanes
+        s1 += load_splat(a, row + 1) * lanes
+        s2 += load_splat(a, row + 2) * lanes
+        s3 += load_splat(a, row + 3) * lanes
+    for total in (s0, s1, s2, s3):
+        store(out, at, load(out, at) + total if keep else total)
+        at += out_step
+
+
+@inlined
 def product(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
     """left' right for a depth x `TILE` and a depth x `LANES` matrix, added to the result if `keep`.
 
@@ -27,6 +44,10 @@ def product(left: Window, right: Window, depth: int, result: Window, keep: bool)
     a, a_first, a_step = left
     b, b_first, b_step = right
     out, at, out_step = result
+    if not HAS_WIDE_REGISTERS:  # Eight sums would not fit.
+        _four_rows(left, right, depth, result, keep)
+        _four_rows((a, a_first + 4, a_step), right, depth, (out, at + 4 * out_step, out_step), keep)
+        return
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
     for j in range(depth):
         lanes, row = load(b, b_first + j * b_step), a_first + j * a_step

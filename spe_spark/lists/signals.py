@@ -20,7 +20,7 @@ from spe_spark.data.sampling import PairSample
 from spe_spark.data.stats import Stats
 from spe_spark.exchange.sweep import Field, RowState, State, Sums
 from spe_spark.kernels.links import Links, short_keys, strongest, strongest_sums
-from spe_spark.kernels.sparse import floats, row_sums
+from spe_spark.kernels.sparse import gather, floats, row_sums
 
 LINKS = ("history", "neighbours")
 """Each side's field of links."""
@@ -115,7 +115,7 @@ def _history(
 ) -> tuple[Arrays, Sums]:
     pairs, weights = block.pairs(part), weigh(block)
     norms = floats(np.maximum(row_sums(pairs, weights), 1) ** -0.5)
-    weights *= _power(other["count"], -_P).take(pairs.indices) * np.repeat(
+    weights *= gather(_power(other["count"], -_P), pairs.indices) * np.repeat(
         norms, block.pairs(Part.ALL).counts
     )
     cells = strongest(pairs, block.touched, weights, MOST_HISTORY)

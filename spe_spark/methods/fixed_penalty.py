@@ -18,7 +18,7 @@ from spe_spark.exchange.sweep import NO_STATE, RowState, State, Sums, SweepResul
 from spe_spark.kernels.cholesky import Solution
 from spe_spark.kernels.conjugate_gradient import System, padded, refine_rows
 from spe_spark.kernels.normal_equations import NOTHING, Ridge
-from spe_spark.kernels.sparse import floats, row_sums
+from spe_spark.kernels.sparse import gather, floats, row_sums
 from spe_spark.methods import als, start
 from spe_spark.methods.base import Method, Problem, Range
 from spe_spark.methods.factors import Factors, Predictor
@@ -109,7 +109,7 @@ def ridge_solution(
         return solver.exactly(data, Ridge(floats(np.full(layout.width, penalty)), counts), last)
     inputs, vectors, ridge = padded(len(other), layout.width), floats(last).copy(), floats(penalty * counts)
     inputs[:, : layout.width] = layout.join(layout.features(other), 1)
-    targets = data.ratings - np.float32(predictor.offset) - layout.biases(other).take(data.pairs.indices)
+    targets = data.ratings - np.float32(predictor.offset) - gather(layout.biases(other), data.pairs.indices)
     system = System(
         data.pairs, data.weights, data.weights * targets, inputs, ridge, floats(np.zeros(layout.width)), ridge
     )

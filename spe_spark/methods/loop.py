@@ -11,15 +11,20 @@ from spe_spark.methods.factors import Factors
 from spe_spark.methods.validation import Metric, Validation
 
 _PATIENCE = 5  # Weighted validation error can rise for three iterations and then go on falling.
+_MOVEMENT_TO_COME = 20  # Later steps go the same way, and add up to about the root of this times the last.
 _LEVEL = 0.002  # A loss this small is a fraction of what learning the held-out ratings gains.
 
 
 class Iteration(NamedTuple):
-    """What a method yields. `loss` is per rating."""
+    """What a method yields. `loss` is per rating.
+
+    `movement` is the mean squared change in the predictions, as a share of their squared error, where known.
+    """
 
     factors: Factors
     loss: float
     validation: Validation | None
+    movement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,10 @@ def run(
     `watch` is shown the best factors so far after each iteration.
     """
     best, records = (resumed.factors, list(resumed.iterations)) if resumed else (None, [])
-    kept = len(records)
-    while not (stopped_by := _reason_to_stop(records, kept, max_iter, tol)):
+    kept, movement = len(records), None
+    while not (stopped_by := _reason_to_stop(records, kept, movement, max_iter, tol)):
         number, clock = len(records) + 1, time.perf_counter()
-        factors, loss, validation = next(steps)
+        factors, loss, validation, movement = next(steps)
         if not all(map(math.isfinite, (loss, *(validation or ())))):
             raise DivergenceError(
                 f"Training diverged in iteration {number}. With SGD, lower the learning rate; "
@@ -112,9 +117,11 @@ def run(
     return best, History(records, kept, stopped_by)
 
 
-def _reason_to_stop(records: list[Progress], kept: int, max_iter: int, tol: float) -> str | None:
+def _reason_to_stop(records: list[Progress], kept: int, movement: float | None, max_iter: int, tol: float) -> str | None:
     if len(records) - kept >= _PATIENCE:
         return "validation error" if records[-1].metric is Metric.RMSE else "validation NDCG"
+    if tol and movement is not None and _MOVEMENT_TO_COME * movement <= tol:
+        return "convergence"
     recent = [record.loss for record in records[-3:]]  # Three, since a loss that turns is still moving.
     if tol and len(recent) == 3 and max(recent) - min(recent) <= 2 * tol * abs(recent[-1]):
         return "convergence"

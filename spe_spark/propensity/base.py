@@ -9,7 +9,7 @@ import numpy as np
 from spe_spark.blocks.block import Block, Part, Side
 from spe_spark.data.stats import nearest_level
 from spe_spark.exchange.sweep import NO_STATE, RowState, State
-from spe_spark.kernels.sparse import SparseRows, interactions
+from spe_spark.kernels.sparse import gather, SparseRows, interactions
 
 
 class Pair(Protocol):
@@ -59,7 +59,7 @@ class BlockPairs:
     def of(self, side: Side, name: str) -> np.ndarray:
         if side is self._side:
             return np.repeat(self._own[name].astype(np.float32), self._pairs.counts)
-        return self._other[name].astype(np.float32).take(self._pairs.indices)
+        return gather(self._other[name].astype(np.float32), self._pairs.indices)
 
     def dot(self, name: str) -> np.ndarray:
         return interactions(self._pairs, self._own[name], self._other[name], self._own[name].shape[1])

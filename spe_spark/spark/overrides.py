@@ -44,13 +44,14 @@ def overriding(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[Non
 
 @contextmanager
 def overriding_in_tasks(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
-    """For the jobs that `DataFrame.rdd` starts, whose tasks are not told the session's settings."""
+    """For the jobs that `DataFrame.rdd` starts. Their tasks read some settings from the job's properties."""
     context = spark.sparkContext
     before: dict[str, Any] = {key: context.getLocalProperty(key) for key in settings}
     for key, value in settings.items():
         context.setLocalProperty(key, value)
     try:
-        yield
+        with overriding(spark, settings):
+            yield
     finally:
         for key, value in before.items():
             context.setLocalProperty(key, value)

@@ -50,6 +50,11 @@ def shuffled(rdd: RDD[Any], partitions: int) -> RDD[Any]:
         .asJavaPairRDD()
         .partitionBy(classes.PythonPartitioner(partitions, 0))
     )
+    if pairs.rdd().getClass().getSimpleName() == "ShuffledRDD":
+        # Spark would pick Kryo for bytes, and set it up anew for each of the blocks x blocks streams.
+        # Without the reset, Java's streams would hold on to the last hundred elements.
+        conf = classes.SparkConf(False).set("spark.serializer.objectStreamReset", "1")
+        pairs.rdd().setSerializer(classes.org.apache.spark.serializer.JavaSerializer(conf))
     return wrapped(classes.PythonRDD.valueOfPair(pairs), rdd.context)
 
 

@@ -40,8 +40,9 @@ from spe_spark.training.side_data import SideData
 log = logging.getLogger(__name__)
 
 _BASELINE_ITERATIONS, _FINAL_ITERATIONS, _TRIAL_ITERATIONS = 5, 5, 3
-# Lists are measured on a sample of users. Validation repeats, so it is held to a number of scores too.
-_MEASURED_USERS, _VALIDATION_USERS, _VALIDATION_SCORES = 20_000, (2500, 6500), 25 * 10**7
+# Lists are measured on a sample of users. Validation repeats, so its scores and pairs are bounded too.
+_MEASURED_USERS, _VALIDATION_USERS = 20_000, (2500, 6500)
+_VALIDATION_SCORES, _VALIDATION_PAIRS = 25 * 10**7, 400_000
 _TRAINING_SCALE = OwnScale()
 Evaluator = AccuracyEvaluator | RankingEvaluator
 
@@ -113,7 +114,9 @@ class Trainer:
     def list_validator(self) -> RankingEvaluator:
         """Uncorrected, so that a search cannot move its own yardstick, and on a smaller sample."""
         stats = self.stats(Part.TRAINING)
-        users = int(np.clip(_VALIDATION_SCORES // stats.totals.rows[Side.ITEM], *_VALIDATION_USERS))
+        known_users, items = stats.totals.rows
+        users = min(_VALIDATION_SCORES // items, _VALIDATION_PAIRS * known_users // stats.totals.ratings)
+        users = int(np.clip(users, *_VALIDATION_USERS))
         return RankingEvaluator(stats, Part.VALIDATION, None, users, relevant_from=self._relevant_from)
 
     @property

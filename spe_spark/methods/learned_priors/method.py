@@ -4,6 +4,7 @@ After each half-step, that side's prior and the noise variance are refitted from
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,12 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from spe_spark.blocks.block import Side
-from spe_spark.data.weighted import WeightedRatings
-from spe_spark.exchange.sweep import State, SweepResult
+from spe_spark.blocks.block import Arrays, Side
+from spe_spark.data.weighted import WeightedBlock, WeightedFunction, WeightedRatings
+from spe_spark.exchange.sweep import RowState, State, Sums, SweepResult
 from spe_spark.methods import als, start
 from spe_spark.methods.base import Method, Problem
-from spe_spark.methods.factors import Factors, StateField
+from spe_spark.methods.factors import Factors, Predictor, StateField
 from spe_spark.methods.learned_priors.centring import Centring
 from spe_spark.methods.learned_priors.features import (
     PriorFeatures,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 _STARTING_NOISE, _LEAST_NOISE = 0.7, 1e-6  # As shares of the ratings' variance.
 _STARTING_BIAS_ITERATIONS = 2
+_SAMPLED_RATINGS = 100_000
 _MOST_LOG_FACTOR = 50  # Keeps the reported loss finite on degenerate data.
 
 
@@ -155,7 +157,25 @@ def _half_step(
         name: factors.state[side.other][name] for name in ("vector", "known", "variance", "noise_precision")
     }
     solve = partial(factors.parameters.solve, factors.predictor, afresh)
+    if side is Side.USER and not afresh:
+        one_in = math.ceil(ratings.stats.totals.ratings / _SAMPLED_RATINGS)
+        solve = partial(_with_sample, solve, factors.predictor, one_in)
     return als.half_step(ratings, side, factors.predictor, solve, own, other)
+
+
+def _with_sample(
+    solve: WeightedFunction,
+    predictor: Predictor,
+    one_in: int,
+    weighted: WeightedBlock,
+    own: RowState,
+    other: RowState,
+) -> tuple[Arrays, Sums]:
+    """Adds the `predictions` for the ratings of some users, who are the same in every iteration."""
+    state, sums = solve(weighted, own, other)
+    rows = np.flatnonzero(weighted.block.keys % np.uint64(one_in) == 0)
+    pairs = weighted.pairs.only(rows)
+    return state, sums | {"predictions": [predictor.unclipped(pairs, state["vector"][rows], other["vector"])]}
 
 
 def _iterate(problem: Problem, features: list[PriorFeatures], factors: Factors) -> Iterator[Iteration]:
@@ -163,9 +183,12 @@ def _iterate(problem: Problem, features: list[PriorFeatures], factors: Factors) 
 
     def refitted(priors: Priors, side: Side, sums: dict[str, Any]) -> Priors:
         prior = priors.sides[side].refitted(priors.scale, layout, features[side].gram, sums)
+        if layout.rank:  # Biases alone settle at once.
+            prior = priors.sides[side].overshooting(prior)
         noise = max(sums["error"] / sums["ratings"], _LEAST_NOISE * priors.scale**2)
         return replace(priors.with_side(side, prior), noise=noise)
 
+    last_sample = None
     while True:
         items = _half_step(ratings, Side.ITEM, factors, features[Side.ITEM].state)
         priors = refitted(factors.parameters, Side.ITEM, items.sums)
@@ -179,7 +202,11 @@ def _iterate(problem: Problem, features: list[PriorFeatures], factors: Factors) 
         count = ratings.stats.totals.ratings
         information = (users.sums["information"] + items.sums["information"]) / count
         loss = users.sums["error"] / count * np.exp(min(information, _MOST_LOG_FACTOR))
-        yield Iteration(factors, loss, rmse_from(users.sums))
+        sample, movement = np.concatenate(users.sums["predictions"]), None
+        if last_sample is not None and len(sample):
+            movement = float(np.square(sample - last_sample, dtype=float).mean() / priors.noise)
+        last_sample = sample
+        yield Iteration(factors, loss, rmse_from(users.sums), movement)
 
         priors = refitted(priors, Side.USER, users.sums)
         if layout.biased:  # The next items are written under a new centring.

@@ -14,7 +14,7 @@ from spe_spark.data.weighted import WeightedBlock
 from spe_spark.exchange.sweep import RowState, Sums
 from spe_spark.kernels.cholesky import solve_rows
 from spe_spark.kernels.normal_equations import Ridge
-from spe_spark.kernels.sparse import floats
+from spe_spark.kernels.sparse import gather, floats
 from spe_spark.kernels.vectors import VectorLayout
 from spe_spark.methods.als import regression
 from spe_spark.methods.factors import Predictor
@@ -60,7 +60,8 @@ class Priors:
             floats(1 / self.sides[side].variances),
         )
         other_vectors = self.centring[side.other].unshift(layout, side.other, other["vector"])
-        weights = weighted.weights * other["noise_precision"].take(weighted.pairs.indices)
+        weights = gather(other["noise_precision"], weighted.pairs.indices)
+        weights *= weighted.weights
         data = regression(replace(weighted, weights=weights), predictor, other_vectors, other["variance"])
 
         precision, pseudo_count = (

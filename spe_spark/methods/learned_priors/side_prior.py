@@ -19,6 +19,7 @@ _FEATURE_VARIANCE, _HALVED_AT_FEATURE, _BIAS_VARIANCE = 0.13, 20, 0.15
 _FEATURE_PSEUDO_ROWS, _BIAS_PSEUDO_ROWS = 30.0, 100.0
 # The same for W: the square of a typical entry as a share of the starting tau2, and its pseudo-count.
 _COEFFICIENT_SIZE, _PSEUDO_COEFFICIENTS = 0.002, 3
+_VARIANCE_STRIDE, _COEFFICIENT_STRIDE = 1.7, 1.6  # From 2 on, over-relaxation can oscillate for good.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ class SidePrior:
             group_squares = np.bincount(groups, squares[1:]) + _PSEUDO_COEFFICIENTS * _COEFFICIENT_SIZE
             precisions[1:, kind] = (group_counts / group_squares)[groups]
         return replace(self, variances=variances, coefficients=coefficients, precisions=precisions)
+
+    def overshooting(self, refitted: Self) -> Self:
+        """Past the refitted prior, as seen from this one. Plain refits creep, and take twice the iterations."""
+        return replace(
+            refitted,
+            variances=self.variances * (refitted.variances / self.variances) ** _VARIANCE_STRIDE,
+            coefficients=self.coefficients + _COEFFICIENT_STRIDE * (refitted.coefficients - self.coefficients),
+        )
 
 
 def _regress(
