@@ -53,7 +53,7 @@ class RddRunner(DistributedRunner):
         self.rows: dict[Side, int] = {}
         try:
             with overriding_in_tasks(self._spark, NARROW_ROWS | SHARED_WORKERS):
-                chunks = rdds.shuffled(rdds.addressed(cut_input(source, blocks)), blocks)
+                chunks = rdds.shuffled(rdds.addressed(cut_input(source, blocks)), blocks, small=True)
                 for sides in [[*Side]] if self._block_cache.on_disk else [[side] for side in Side]:
                     self._build(chunks, sides)
         except BaseException:
@@ -103,7 +103,7 @@ class RddRunner(DistributedRunner):
     ) -> dict[int, Any]:
         routed = [
             rdds.shuffled(
-                rdds.mapped(rdds.joined(_parts(sources)), partial(_send, route), False), self.blocks
+                rdds.mapped(rdds.joined(_parts(sources)), partial(_send, route), False), self.blocks, small=True
             )
             for sources, route in inbound.routed
         ]

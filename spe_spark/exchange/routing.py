@@ -7,6 +7,7 @@ so no index travels with them.
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,8 +21,9 @@ from spe_spark.kernels.grouping import group
 Names = Mapping[str, tuple[str, str]]
 """For each name that a block function reads, where the array is stored: (bundle name, field name)."""
 
-_WHOLE, _FROM = "whole block", "from "  # Kinds of chunk. The second is followed by the sender's number.
+_WHOLE, _FROM = "whole block", "from "  # Kinds of chunk. The second is followed by a place in key order.
 _PACKED = "(packed)"  # The brackets keep it apart from any field's name.
+_PIECE_BYTES = 400_000  # The JVM's collector treats arrays of half a megabyte as a special, slow case.
 
 
 def find_routes(blocks: int, block: Block, _: list[Chunk]) -> Arrays:
@@ -54,7 +56,7 @@ def whole_rows(_: Block, chunks: list[Chunk]) -> Arrays:
 
 
 def send_touched(routes: Names, names: Names, chunks: list[Chunk]) -> Iterator[Chunk]:
-    """There are up to blocks x blocks pieces, so each has all its numbers in one array, as bytes."""
+    """There are some blocks x blocks pieces, so each has all its numbers in one array, as bytes."""
     (rows, bounds), state = own_rows(routes, None, chunks).values(), own_rows(names, None, chunks)
     if not len(rows):
         return
@@ -66,17 +68,21 @@ def send_touched(routes: Names, names: Names, chunks: list[Chunk]) -> Iterator[C
     ]
     if numbers:
         sent[_PACKED] = np.hstack([values.view(np.uint8) for values in numbers])
-    for receiver in np.flatnonzero(np.diff(bounds)).tolist():
-        needed = rows[bounds[receiver] : bounds[receiver + 1]]
-        piece = {name: values.take(needed, axis=0) for name, values in sent.items()}
-        yield Chunk(receiver, f"{_FROM}{chunks[0].block}", piece)
+    step = max(1, _PIECE_BYTES * len(next(iter(sent.values()))) // sum(map(_bytes, sent.values())))
+    for receiver, (first, past) in enumerate(pairwise(bounds.tolist())):
+        for start in range(first, past, step):
+            needed = rows[start : min(start + step, past)]
+            piece = {name: values.take(needed, axis=0) for name, values in sent.items()}
+            yield Chunk(receiver, f"{_FROM}{chunks[0].block:06}-{start:012}", piece)
+
+
+def _bytes(values: np.ndarray) -> int:
+    return 1 + values.nbytes + (sum(map(len, values)) if values.dtype == object else 0)
 
 
 def touched_rows(shapes: Arrays, block: Block, chunks: list[Chunk]) -> RowState:
     """Blocks own ascending ranges of keys, so sender order is key order."""
-    pieces = {
-        int(each.kind.removeprefix(_FROM)): each.arrays for each in chunks if each.kind.startswith(_FROM)
-    }
+    pieces = {each.kind: each.arrays for each in chunks if each.kind.startswith(_FROM)}
     widths = {
         name: (like.dtype != object) * like.itemsize * math.prod(like.shape[1:])
         for name, like in shapes.items()
@@ -96,7 +102,7 @@ def touched_rows(shapes: Arrays, block: Block, chunks: list[Chunk]) -> RowState:
             return like
         if like.dtype == object:
             return joined(name)
-        values = joined(_PACKED)[:, ends[name] - widths[name] : ends[name]].copy()
+        values = np.ascontiguousarray(joined(_PACKED)[:, ends[name] - widths[name] : ends[name]])
         return values.view(like.dtype).reshape(len(values), *like.shape[1:])
 
     return LazyRowState({name: name for name in shapes}, unpack)

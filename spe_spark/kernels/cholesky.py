@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spe_spark.kernels.compiling import borrowing, compiled
-from spe_spark.kernels.normal_equations import Regression, Ridge, empty_equations, explained, form
+from spe_spark.kernels.normal_equations import Equations, Regression, Ridge, empty_equations, explained, form
 from spe_spark.kernels.simd import LANES, load, root, splat, store
 from spe_spark.kernels.tiles import aligned
 
@@ -75,14 +75,32 @@ def _invert_diagonal(systems: np.ndarray, width: int, column: np.ndarray, diagon
 @compiled
 def solve_rows(data: Regression, ridge: Ridge) -> Solution:
     """Solve every row of a block. All arrays of reals are C-contiguous float32."""
-    rows, width, uncertain = len(data.pairs.start), data.vectors.shape[1], data.variances.shape[1] > 0
-    size, equations, terms = width + 1, empty_equations(width), np.zeros((LANES, 2, width))
-    matrix, stride = equations.matrix, equations.stride
-    vectors = np.empty((rows, width), np.float32)
-    inverse_diagonal = np.empty((rows if uncertain else 0, width), np.float32)
-    squared_error = np.empty(rows, np.float64)
-    systems, solutions = aligned((size + _ABREAST) * size * LANES), aligned(size * LANES)
-    column_scratch, diagonal = aligned(size * LANES), aligned(size * LANES)
+    rows, width = len(data.pairs.start), data.vectors.shape[1]
+    size, uncertain_rows = width + 1, rows if data.variances.shape[1] else 0
+    solution = Solution(
+        np.empty((rows, width), np.float32), np.empty((uncertain_rows, width), np.float32), np.empty(rows)
+    )
+    columns = aligned(size * LANES), aligned(size * LANES), aligned(size * LANES)
+    systems, terms = aligned((size + _ABREAST) * size * LANES), np.zeros((LANES, 2, width))
+    _solve_rows(data, ridge, solution, empty_equations(width), systems, terms, columns)
+    return solution
+
+
+@borrowing
+def _solve_rows(
+    data: Regression,
+    ridge: Ridge,
+    solution: Solution,
+    equations: Equations,
+    systems: np.ndarray,
+    terms: np.ndarray,
+    columns: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """The arguments after `solution` are scratch."""
+    vectors, inverse_diagonal, squared_error = solution
+    solutions, column_scratch, diagonal = columns
+    (rows, width), uncertain = vectors.shape, len(inverse_diagonal) > 0
+    size, matrix, stride = width + 1, equations.matrix, equations.stride
 
     for first_row in range(0, rows, LANES):
         lanes = min(LANES, rows - first_row)
@@ -104,4 +122,3 @@ def solve_rows(data: Regression, ridge: Ridge) -> Solution:
                 if uncertain:
                     inverse_diagonal[row, k] = diagonal[k * LANES + lane]
             squared_error[row] = max(squared_error[row] - explained(vectors, row, terms, lane), 0.0)
-    return Solution(vectors, inverse_diagonal, squared_error)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spe_spark.kernels.compiling import compiled, inlined
+from spe_spark.kernels.compiling import borrowing, inlined
 from spe_spark.kernels.simd import LANES, lane_sum, load, prefetch, splat, store
 from spe_spark.kernels.sparse import SparseRows
 from spe_spark.kernels.tiles import aligned
@@ -45,7 +45,7 @@ def _dot(left: np.ndarray, at: int, right: np.ndarray, stride: int) -> float:
     return lane_sum(total)
 
 
-@compiled
+@borrowing
 def _first_pass(
     system: System, row: int, x: np.ndarray, b: np.ndarray, r: np.ndarray, diagonal: np.ndarray
 ) -> None:
@@ -66,7 +66,7 @@ def _first_pass(
             store(diagonal, k, load(diagonal, k) + splat(weight) * y * y)
 
 
-@compiled
+@borrowing
 def _add_product(system: System, row: int, p: np.ndarray, out: np.ndarray) -> None:
     """Add sum w (y . p) y, four pairs at a time so that they share each load and store of `p` and `out`."""
     (start, stop, indices), weights, vectors = system.pairs, system.weights, system.vectors
@@ -96,13 +96,19 @@ def _add_product(system: System, row: int, p: np.ndarray, out: np.ndarray) -> No
             store(out, k, load(out, k) + share * load(vectors, at + k))
 
 
-@compiled
 def refine_rows(system: System, solutions: np.ndarray, steps: int) -> np.ndarray:
     """Improve `solutions` in place, by at most `steps` steps. Returns each row's x'Ax - 2 b'x."""
+    objective = np.zeros(len(solutions))
+    _refine_rows(system, solutions, steps, objective, tuple(padded(7, solutions.shape[1])))
+    return objective
+
+
+@borrowing
+def _refine_rows(
+    system: System, solutions: np.ndarray, steps: int, objective: np.ndarray, scratch: tuple[np.ndarray, ...]
+) -> None:
     (rows, width), stride = solutions.shape, system.vectors.shape[1]
-    x, b, r, p = aligned(stride), aligned(stride), aligned(stride), aligned(stride)
-    d, diagonal, product = aligned(stride), aligned(stride), aligned(stride)
-    objective = np.zeros(rows)
+    x, b, r, p, d, diagonal, product = scratch
     for row in range(rows):
         has_pairs = system.pairs.stop[row] > system.pairs.start[row]
         for k in range(width):
@@ -138,4 +144,3 @@ def refine_rows(system: System, solutions: np.ndarray, steps: int) -> np.ndarray
             solutions[row, k] = x[k] if goal > 0 else 0
         if goal > 0:
             objective[row] = -_dot(b, 0, x, stride) - _dot(r, 0, x, stride)
-    return objective

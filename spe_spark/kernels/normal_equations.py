@@ -16,7 +16,7 @@ import numpy as np
 from spe_spark.kernels.compiling import borrowing, compiled, inlined
 from spe_spark.kernels.simd import LANES, load, load_some, load_splat, prefetch, root, splat, store
 from spe_spark.kernels.sparse import SparseRows
-from spe_spark.kernels.tiles import TILE, aligned, product, thin_product
+from spe_spark.kernels.tiles import TILE, aligned, product, thin_product, wide_product, wide_thin_product
 
 NOTHING = np.empty((0, 0), np.float32)
 _RUN = 64  # Ratings in the buffer at a time: it stays in the first-level cache.
@@ -70,12 +70,18 @@ def empty_equations(width: int) -> Equations:
 def _add_gram(buffer: np.ndarray, count: int, size: int, stride: int, gram: np.ndarray, keep: bool) -> None:
     """The lower triangle of buffer' buffer, added to `gram` if `keep`, else replacing it."""
     for i in range(0, size, TILE):
-        for k in range(0, i + TILE, LANES):
+        is_thin = size - i <= 2  # At a round rank, only the bias and the target are left.
+        for k in range(0, i + TILE, 2 * LANES):
             left, right, result = (buffer, i, stride), (buffer, k, stride), (gram, i * stride + k, stride)
-            if size - i > 2:
-                product(left, right, count, result, keep)
-            else:  # At a round rank, only the bias and the target are left.
+            if k + LANES < i + TILE:
+                if is_thin:
+                    wide_thin_product(left, right, count, result, keep)
+                else:
+                    wide_product(left, right, count, result, keep)
+            elif is_thin:
                 thin_product(left, right, count, result, keep)
+            else:
+                product(left, right, count, result, keep)
 
 
 @inlined

@@ -9,15 +9,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-HAS_WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten())
-"""Whether a vector takes one register of 32. With AVX2 it takes two of 16, and with NEON four of 32."""
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+ZEROS = _FLOATS(None)
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, LANES)
 
@@ -36,9 +35,19 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _FLOATS)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
+def address(context: Any, builder: Any, array_type: Any, args: Any) -> Any:
+    """For code generators, as are those named `emit`. `args` begin with an array and a position."""
+    array = context.make_array(array_type)(context, builder, args[0])
     return builder.bitcast(builder.gep(array.data, [args[1]]), _FLOATS.as_pointer())
+
+
+def emit_load(context: Any, builder: Any, array_type: Any, args: Any) -> Any:
+    return builder.load(address(context, builder, array_type, args), align=4, typ=_FLOATS)
+
+
+def emit_splat(context: Any, builder: Any, array_type: Any, args: Any) -> Any:
+    element = builder.bitcast(address(context, builder, array_type, args), ir.FloatType().as_pointer())
+    return _spread(builder, builder.load(element, typ=ir.FloatType()), _FLOATS)
 
 
 def _spread(builder: Any, value: Any, kind: Any) -> Any:
@@ -59,21 +68,13 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, position: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4, typ=_FLOATS)
-
-    return vector(array, types.intp), build
+    return vector(array, types.intp), lambda context, builder, _, args: emit_load(context, builder, array, args)
 
 
 @intrinsic
 def load_splat(_: Any, array: Any, position: Any) -> Any:
     """One element in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), ir.FloatType().as_pointer())
-        return _spread(builder, builder.load(address, typ=ir.FloatType()), _FLOATS)
-
-    return vector(array, types.intp), build
+    return vector(array, types.intp), lambda context, builder, _, args: emit_splat(context, builder, array, args)
 
 
 @intrinsic
@@ -82,8 +83,8 @@ def load_some(_: Any, array: Any, position: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         mask = builder.icmp_signed("<", _INTS(list(range(LANES))), _spread(builder, args[2], _INTS))
-        address = _address(context, builder, signature, args)
-        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", [address, _INT(4), mask, _FLOATS(None)])
+        first = address(context, builder, array, args)
+        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", [first, _INT(4), mask, ZEROS])
 
     return vector(array, types.intp, types.int32), build
 
@@ -91,7 +92,7 @@ def load_some(_: Any, array: Any, position: Any, count: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, position: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        builder.store(args[2], address(context, builder, array, args), align=4)
 
     return types.none(array, types.intp, vector), build
 
@@ -101,7 +102,7 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Ask for an element to be brought to the second-level cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        args = [_address(context, builder, signature, args), _INT(0), _INT(2), _INT(1)]
+        args = [address(context, builder, array, args), _INT(0), _INT(2), _INT(1)]
         kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
         builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), args)
 

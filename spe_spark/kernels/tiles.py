@@ -1,11 +1,23 @@
 """A small piece of a matrix product, summed in registers."""
 
-import numpy as np
+import itertools
+from collections.abc import Callable
+from typing import Any
 
-from spe_spark.kernels.compiling import compiled, inlined
-from spe_spark.kernels.simd import HAS_WIDE_REGISTERS, LANES, load, load_splat, splat, store
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic
+
+from spe_spark.kernels.compiling import compiled
+from spe_spark.kernels.simd import LANES, ZEROS, address, emit_load, emit_splat
 
 TILE = 8
+# The sums that fit in registers. A vector takes one of AVX-512's 32, two of AVX2's 16, and four of NEON's 32.
+_ROWS, _VECTORS = (
+    (8, 2) if "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else (4, 1)
+)
 Window = tuple[np.ndarray, int, int]
 """A matrix within a float32 array: (array, position of its first entry, step between its rows)."""
 
@@ -18,63 +30,40 @@ def aligned(size: int) -> np.ndarray:
     return spare[skip : skip + size]
 
 
-@inlined
-def _four_rows(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
-    a, a_first, a_step = left
-    b, b_first, b_step = right
-    out, at, out_step = result
-    s0 = s1 = s2 = s3 = splat(0.0)
-    for j in range(depth):
-        lanes, row = load(b, b_first + j * b_step), a_first + j * a_step
-        s0 += load_splat(a, row) * lanes
-        s1 += load_splat(a, row + 1) * lanes
-        s2 += load_splat(a, row + 2) * lanes
-        s3 += load_splat(a, row + 3) * lanes
-    for total in (s0, s1, s2, s3):
-        store(out, at, load(out, at) + total if keep else total)
-        at += out_step
+def _tile(rows: int, vectors: int) -> Callable[[Window, Window, int, Window, bool], None]:
+    """Makes left' right for a depth x `rows` and a depth x (`vectors` x `LANES`) matrix.
 
-
-@inlined
-def product(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
-    """left' right for a depth x `TILE` and a depth x `LANES` matrix, added to the result if `keep`.
-
-    Every entry is summed in the same order, so equal vectors get equal products wherever they stand.
+    The product is added to the result if `keep`. Every entry is summed in the same order, so equal vectors get
+    equal products wherever they stand. Python's loops here are unrolled in the machine code.
     """
-    a, a_first, a_step = left
-    b, b_first, b_step = right
-    out, at, out_step = result
-    if not HAS_WIDE_REGISTERS:  # Eight sums would not fit.
-        _four_rows(left, right, depth, result, keep)
-        _four_rows((a, a_first + 4, a_step), right, depth, (out, at + 4 * out_step, out_step), keep)
-        return
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
-    for j in range(depth):
-        lanes, row = load(b, b_first + j * b_step), a_first + j * a_step
-        s0 += load_splat(a, row) * lanes
-        s1 += load_splat(a, row + 1) * lanes
-        s2 += load_splat(a, row + 2) * lanes
-        s3 += load_splat(a, row + 3) * lanes
-        s4 += load_splat(a, row + 4) * lanes
-        s5 += load_splat(a, row + 5) * lanes
-        s6 += load_splat(a, row + 6) * lanes
-        s7 += load_splat(a, row + 7) * lanes
-    for total in (s0, s1, s2, s3, s4, s5, s6, s7):
-        store(out, at, load(out, at) + total if keep else total)
-        at += out_step
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def place(window: int, row: Any, column: int) -> tuple[Any, Any, Any, list[Any]]:
+            array, first, step = cgutils.unpack_tuple(builder, args[window])
+            position = builder.add(builder.add(first, builder.mul(row, step)), first.type(column))
+            return context, builder, signature.args[window][0], [array, position]
+
+        depth, keep = args[2], args[4]
+        for top, edge in itertools.product(range(0, rows, _ROWS), range(0, vectors, _VECTORS)):
+            cells = [*itertools.product(range(rows)[top:][:_ROWS], range(vectors)[edge:][:_VECTORS])]
+            sums = {cell: cgutils.alloca_once_value(builder, ZEROS) for cell in cells}
+            with cgutils.for_range(builder, depth) as loop:
+                for (i, k), total in sums.items():
+                    left, right = emit_splat(*place(0, loop.index, i)), emit_load(*place(1, loop.index, k * LANES))
+                    term = builder.fmul(left, right, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            for (i, k), total in sums.items():
+                target = place(3, depth.type(i), k * LANES)
+                before = builder.select(keep, emit_load(*target), ZEROS)
+                builder.store(builder.fadd(before, builder.load(total)), address(*target), align=4)
+
+    @intrinsic
+    def multiply(_: Any, left: Any, right: Any, depth: Any, result: Any, keep: Any) -> Any:
+        left, right, result = (types.Tuple([each[0], types.intp, types.intp]) for each in (left, right, result))
+        return types.none(left, right, types.intp, result, types.boolean), build
+
+    return multiply
 
 
-@inlined
-def thin_product(left: Window, right: Window, depth: int, result: Window, keep: bool) -> None:
-    """As `product`, for a left matrix of two columns."""
-    a, a_first, a_step = left
-    b, b_first, b_step = right
-    out, at, out_step = result
-    s0 = s1 = splat(0.0)
-    for j in range(depth):
-        lanes, row = load(b, b_first + j * b_step), a_first + j * a_step
-        s0 += load_splat(a, row) * lanes
-        s1 += load_splat(a, row + 1) * lanes
-    for total in (s0, s1):
-        store(out, at, load(out, at) + total if keep else total)
-        at += out_step
+product, wide_product = _tile(TILE, 1), _tile(TILE, 2)
+thin_product, wide_thin_product = _tile(2, 1), _tile(2, 2)

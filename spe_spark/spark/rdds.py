@@ -4,12 +4,16 @@ PySpark's own `partitionBy` would hold a task's whole output and pickle it again
 be made from a binary column. So these use the JVM's classes that PySpark itself is built on.
 """
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyspark import RDD, SparkContext
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import DataFrame, SparkSession
+
+_MANY_PARTITIONS = 16
+_conf_lock = threading.Lock()
 
 
 def wrapped(java: Any, context: SparkContext) -> RDD[Any]:
@@ -42,8 +46,11 @@ def addressed(chunks: DataFrame) -> RDD[Any]:
     )
 
 
-def shuffled(rdd: RDD[Any], partitions: int) -> RDD[Any]:
-    """From elements that each follow their `address`. Spark moves nothing if they were `mapped` in place."""
+def shuffled(rdd: RDD[Any], partitions: int, small: bool = False) -> RDD[Any]:
+    """From elements that each follow their `address`. Spark moves nothing if they were `mapped` in place.
+
+    `small` promises elements of about a megabyte at most, so that Spark may hold a few dozen before it spills.
+    """
     classes = jvm(rdd.context)
     pairs = (
         classes.PairwiseRDD(rdd._jrdd.rdd())
@@ -55,7 +62,24 @@ def shuffled(rdd: RDD[Any], partitions: int) -> RDD[Any]:
         # Without the reset, Java's streams would hold on to the last hundred elements.
         conf = classes.SparkConf(False).set("spark.serializer.objectStreamReset", "1")
         pairs.rdd().setSerializer(classes.org.apache.spark.serializer.JavaSerializer(conf))
+        if small and partitions >= _MANY_PARTITIONS:
+            _write_one_file(pairs.rdd(), rdd.context)
     return wrapped(classes.PythonRDD.valueOfPair(pairs), rdd.context)
+
+
+def _write_one_file(shuffle: Any, context: SparkContext) -> None:
+    """Up to 200 partitions, each task would open a file for every one, which costs more than our pieces do.
+
+    Spark reads the setting once, when it first asks for the shuffle's dependencies.
+    """
+    conf, key = context._jsc.sc().conf(), "spark.shuffle.sort.bypassMergeThreshold"
+    with _conf_lock:
+        before = conf.get(key, None)
+        conf.set(key, "0")
+        try:
+            shuffle.dependencies()
+        finally:
+            conf.remove(key) if before is None else conf.set(key, before)
 
 
 def joined(parts: list[RDD[Any]]) -> RDD[Any]:

@@ -17,7 +17,7 @@ from pyspark.sql.types import ArrayType, BinaryType, StringType, StructType
 from spe_spark.spark import session
 from spe_spark.spark.files import Files
 from spe_spark.spark.lineage import INCOMPRESSIBLE, explaining_loss, read_parquet
-from spe_spark.spark.overrides import ARROW_BATCHES, overriding
+from spe_spark.spark.overrides import ARROW_BATCHES, SHARED_WORKERS, overriding
 
 _BATCH_BYTES, _GROUP_ROWS = 2**19, 50_000
 # Caches whose table is gone. They wait here, since a finaliser could interrupt another call to the JVM.
@@ -78,7 +78,7 @@ class RowTable:
             options = {"use_dictionary": False, "compression": "none", "row_group_size": _GROUP_ROWS}
             pq.write_table(self._rows, local / "part-0.parquet", **options)
         else:
-            with explaining_loss():
+            with explaining_loss(), overriding(self._spark, SHARED_WORKERS):
                 self.frame.write.options(**INCOMPRESSIBLE).parquet(folder)
 
     def to_arrow(self, columns: list[str]) -> pa.Table:
@@ -100,7 +100,7 @@ class RowTable:
         saved_in = None if session.is_connect(spark) else self._saved_in
         # The driver's heap cannot spill, so it is asked for less where files can take the table.
         room = session.driver_allowance(spark) // (4 if saved_in or folder else 1)
-        with explaining_loss():
+        with explaining_loss(), overriding(spark, SHARED_WORKERS):
             if self._bytes() <= room:
                 return RowTable(spark, self.to_arrow(self.schema.names))
             if saved_in:
