@@ -79,6 +79,11 @@ def refit(prior, rows, z, groups, rank, sd):
     return Prior(tau2, coefficients, precisions)
 
 
+def over_relaxed(old, new):
+    tau2 = np.exp(1.7 * np.log(new.tau2) - 0.7 * np.log(old.tau2))
+    return Prior(tau2, 1.6 * new.W - 0.6 * old.W, new.precisions)
+
+
 def loss(error, sides, ratings):
     """From the users' error, and each side's (`Rows`, the `Prior` that they were solved under)."""
     learned = sum(np.log(prior.tau2 / rows.v).sum() for rows, prior in sides)

@@ -38,6 +38,11 @@ def features(contest: Contest, out: Path) -> Iterator[tuple[str, Work, Work]]:
         job("train", "--input", source, "--output", runs),
     )
     model = fitted[0]
+    yield (
+        "Train on events, the default",
+        lambda: DebiasedMF(implicitPrefs=True).fit(ratings),
+        job("train", "--input", source, "--implicit-prefs", "--no-gate", "--output", out / "events"),
+    )
     variants = [("solver", "sgd"), ("objective", "dr"), ("objective", "mrdr")]
     variants += [("propensity", name) for name in ("marginal", "logistic", "naive-bayes")]
     brief = ("--input", source, "--max-iter", 5, "--reg-param", 0.05)
@@ -51,9 +56,19 @@ def features(contest: Contest, out: Path) -> Iterator[tuple[str, Work, Work]]:
         job("predict", "--input", source, *using),
     )
     yield (
-        "Top-10 by the blend",
+        "Top-10 by the list score",
         lambda: drain(model.copy().setGamma(2).recommendForAllUsers(10, exclude=ratings)),
         job("recommend", *using),
+    )
+    yield (
+        "The same, explained",
+        lambda: drain(model.recommendForAllUsers(10, exclude=ratings, explain=True)),
+        job("recommend", "--explain", *using),
+    )
+    yield (
+        "Rank slates, a fiftieth of the pairs",
+        lambda: drain(model.recommendForAllUsers(10, candidates=held)),
+        job("recommend", "--candidates", test, *using),
     )
     yield (
         "Similar items",

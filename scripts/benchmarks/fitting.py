@@ -131,6 +131,15 @@ class Contest:
         ours = [self.fixed(rank, self.our_penalty, exchange, repeat) for repeat in range(repeats)]
         return self.against_mllib(f"Fit, {'sparse, ' * self.text}rank {rank}, `{exchange}`", ours, rank)
 
+    def fit_in_blocks(self, blocks: int) -> Row:
+        """Both sides with as many blocks as a cluster would need."""
+        ours = self.ours(
+            regParam=self.our_penalty, maxIter=ITERATIONS, tol=0, exchange="routed", blocks=blocks
+        )
+        theirs = self.theirs(20, self.their_best[0], blocks)
+        note = f"RMSE {self.rmse(ours):.4f} against {self.rmse(theirs):.4f}"
+        return Row(f"Fit, rank 20, `routed`, both at {blocks} blocks", ours.seconds, theirs.seconds, note)
+
     def variant(self, work: str, **params: Any) -> Row:
         return self.against_mllib(work, [self.ours(exchange="broadcast", **params)])
 

@@ -13,6 +13,7 @@ import events
 import features
 import psutil
 import serving
+import traffic
 from fitting import Contest, Row
 from processes import peak_memory, whole_job
 from pyspark.sql import SparkSession
@@ -21,8 +22,8 @@ from pyspark.sql import SparkSession
 class Benchmark:
     """Each public method gives some rows of the table."""
 
-    def __init__(self, spark: SparkSession, folder: Path, ratings: int) -> None:
-        self._spark, self._folder, self._scale = spark, folder, ratings / 10_000_000
+    def __init__(self, spark: SparkSession, folder: Path, ratings: int, shape: list[int]) -> None:
+        self._spark, self._folder, self._scale, self._shape = spark, folder, ratings / 10_000_000, shape
 
     def _contest(self, users: int, items: int, text: bool = False) -> Contest:
         side = self._scale**0.5
@@ -32,7 +33,7 @@ class Benchmark:
 
     @cached_property
     def _main(self) -> Contest:
-        return self._contest(70_000, 10_700)
+        return self._contest(*self._shape)
 
     def fit(self) -> Iterable[Row]:
         yield self._main.fit(20, "broadcast")
@@ -47,8 +48,11 @@ class Benchmark:
     def routed(self) -> Iterable[Row]:
         return (self._main.fit(rank, "routed", 1) for rank in (20, 64))
 
+    def blocks(self) -> Iterable[Row]:
+        return map(self._main.fit_in_blocks, (32, 128))
+
     def default(self) -> Iterable[Row]:
-        yield self._main.variant("The default fit (learned priors, up to 30 iterations), `broadcast`")
+        yield self._main.variant("The default fit and its list score, `broadcast`")
 
     def solvers(self) -> Iterable[Row]:
         for name, value in (("solver", "sgd"), ("objective", "dr"), ("objective", "mrdr")):
@@ -112,6 +116,18 @@ def main() -> None:
         "--features", action="store_true", help="time every feature of ours at three sizes instead"
     )
     parser.add_argument("--ratings", type=int, default=10_000_000, help="training ratings to simulate")
+    parser.add_argument(
+        "--traffic", action="store_true", help="count jobs, tasks and bytes at 32 to 512 blocks instead"
+    )
+    parser.add_argument(
+        "--shape",
+        type=int,
+        nargs=2,
+        default=[70_000, 10_700],
+        metavar=("USERS", "ITEMS"),
+        help="at 10 million ratings",
+    )
+    parser.add_argument("--plain", action="store_true", help="keep Spark's default serialiser and sockets")
     parser.add_argument("--master", default="local[2]", help="such as local-cluster[2,1,3072]")
     parser.add_argument("--folder", type=Path, help="keep the simulated ratings here for later runs")
     arguments = parser.parse_args()
@@ -125,23 +141,29 @@ def main() -> None:
         "spark.log.level": "ERROR",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        "spark.python.unix.domain.socket.enabled": "true",
         "spark.sql.shuffle.partitions": "4",
-        "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
-        "spark.kryoserializer.buffer.max": "1g",
     }
+    if not arguments.plain:
+        settings |= {
+            "spark.python.unix.domain.socket.enabled": "true",
+            "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
+            "spark.kryoserializer.buffer.max": "1g",
+        }
     spark = SparkSession.builder.master(arguments.master).config(map=settings).getOrCreate()
     blas = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
     if blas != "JNIBLAS":
         raise SystemExit("MLlib has no native BLAS, so this would flatter us. Install libopenblas0-pthread.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.folder or Path(scratch)
+        benchmark = Benchmark(spark, folder, arguments.ratings, arguments.shape)
         print(f"Spark {spark.version}, {arguments.master}, {arguments.ratings:,} ratings\n")
         if arguments.features:
             print(features.measure(spark, folder, [arguments.ratings // step for step in (100, 10, 1)]))
+        elif arguments.traffic:
+            print(traffic.measure(benchmark._main))
         else:
             Contest(spark, folder, 10_000, 3_000, 1_000_000).warm_up()
-            _print_rows(Benchmark(spark, folder, arguments.ratings), arguments.rows)
+            _print_rows(benchmark, arguments.rows)
     spark.stop()
 
 

@@ -26,14 +26,14 @@ def test_ten_times_the_ratings_take_at_most_twelve_times_as_long(jobs, tmp_path)
     assert seconds[1] <= 12 * seconds[0]
 
 
-def test_five_million_users_at_rank_64_need_only_a_small_driver(jobs, tmp_path):
+def test_five_million_users_at_rank_64_need_only_small_heaps(jobs, tmp_path):
     rng, users = np.random.default_rng(0), np.arange(5_000_000).repeat(2)
     ratings = pd.DataFrame({"user": users, "item": rng.integers(0, 500_000, len(users))})
     ratings["rating"] = 1 + ratings["user"] % 3 + ratings["item"] % 2
     ratings.to_parquet(source := tmp_path / "ratings.parquet", row_group_size=10**6)
     ratings.sample(10**6, random_state=0).to_parquet(pairs := tmp_path / "pairs.parquet")
     spark = ["--master", "local-cluster[2,1,5120]", "--driver-memory", "1g"]
-    spark += ["--conf", "spark.driver.maxResultSize=1g", "--conf", "spark.executor.memory=3g"]
+    spark += ["--conf", "spark.driver.maxResultSize=1g", "--conf", "spark.executor.memory=1g"]
     flags = ("--input", source, "--test", pairs, "--rank", 64, *FIXED, "--max-iter", 1)
     jobs.run("train", *flags, "--output", tmp_path / "runs", spark=spark)
     found = jobs.metrics(tmp_path / "runs")

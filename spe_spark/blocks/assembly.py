@@ -30,9 +30,12 @@ def assemble(chunks: Iterable[Chunk], side: Side, events: bool = False) -> Array
     pieces = [piece for piece, _ in rated]
     touched, column_maps = _merge([piece["touched"] for piece in pieces])
     slots = _join(
-        [(row_map * PARTS).repeat(piece["counts"]) + piece.get("part", 0) for piece, row_map in rated], np.int32
+        [(row_map * PARTS).repeat(piece["counts"]) + piece.get("part", 0) for piece, row_map in rated],
+        np.int32,
     )
-    indices = _join([new.take(piece["indices"]) for piece, new in zip(pieces, column_maps, strict=True)], np.int32)
+    indices = _join(
+        [new.take(piece["indices"]) for piece, new in zip(pieces, column_maps, strict=True)], np.int32
+    )
 
     # Two counting sorts: by column and then, stably, by slot. That leaves each slot's indices ascending.
     by_column, column_bounds = places(indices, len(touched))

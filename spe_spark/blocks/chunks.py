@@ -78,7 +78,10 @@ def cut_ratings(table: pa.Table, blocks: int, seed: int, sides: Iterable[Side] =
             columns, used = renumber(partners[chosen], scratch)
             arrays = {name: column[chosen] for name, column in by_row.items()}
             arrays["id_offsets"], arrays["id_bytes"] = text_to_arrays(own.text[first:past])
-            arrays["keys"], arrays["counts"] = own.keys[first:past], _narrow(np.diff(starts[first : past + 1]))
+            arrays["keys"], arrays["counts"] = (
+                own.keys[first:past],
+                _narrow(np.diff(starts[first : past + 1])),
+            )
             arrays["touched"], arrays["indices"] = other.keys[used], _narrow(columns)
             yield Chunk(block, side.label, arrays)
 
@@ -143,4 +146,6 @@ def _halved(ratings: np.ndarray) -> np.ndarray:
 
 def whole(values: np.ndarray) -> np.ndarray:
     """A chunk's numbers for each rating, as they were before `_halved`."""
-    return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if values.dtype == np.uint16 else values
+    return (
+        np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if values.dtype == np.uint16 else values
+    )

@@ -94,7 +94,9 @@ class NodeCache:
             with open(self._folder / slot / version, "rb") as file:
                 content, spans = pickle.load(file)
                 # Copy-on-write, because Numba compiles a second time for read-only arrays.
-                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[_padded(file.tell()) :]
+                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[
+                    _padded(file.tell()) :
+                ]
         except FileNotFoundError:
             return None
         return pickle.loads(content, buffers=[data[first:past] for first, past in spans])
@@ -108,7 +110,9 @@ class NodeCache:
         parent = self._folder / slot
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-            pickle.dump((content, [(first, first + size) for first, size in zip(firsts, sizes, strict=False)]), file)
+            pickle.dump(
+                (content, [(first, first + size) for first, size in zip(firsts, sizes, strict=False)]), file
+            )
             for each in buffers:
                 file.seek(_padded(file.tell()))
                 file.write(each.raw())

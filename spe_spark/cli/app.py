@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 from spe_spark.cli.arguments import parse
@@ -39,8 +40,13 @@ def run(arguments: Sequence[str], redactor: Redactor | None = None) -> int:
         from spe_spark.reports.console import Console
         from spe_spark.spark.launching import job_session
 
-        with job_session(f"spe-spark {command}") as (spark, terminal), Console(terminal, redactor) as console:
-            summary = importlib.import_module(f"spe_spark.jobs.{command}").run(spark, job, console)
+        with ThreadPoolExecutor(1) as meanwhile:  # The imports take seconds, and so does Spark's start.
+            module = meanwhile.submit(importlib.import_module, f"spe_spark.jobs.{command}")
+            with (
+                job_session(f"spe-spark {command}") as (spark, terminal),
+                Console(terminal, redactor) as console,
+            ):
+                summary = module.result().run(spark, job, console)
     except Exception as error:
         if (message := explanation(error, redactor)) is None:
             raise

@@ -26,6 +26,7 @@ class InMemoryRunner(Runner):
             ]
 
         self._laid_out = self._map(build, range(blocks))
+        self.rows = {side: sum(len(sides[side].keys) for sides in self._laid_out) for side in Side}
 
     def _map(self, function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
         return list(map(function, values))

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -21,7 +22,8 @@ from spe_spark.spark import session
 log = logging.getLogger(__name__)
 
 LOCAL_RATINGS = 2_000_000  # Up to here, Spark's cost per task outweighs the work.
-_BLOCK_RATINGS = 2_600_000
+_BLOCK_RATINGS = 2_600_000  # Larger blocks no longer suit the CPU's cache, and take longer to assemble.
+_ROUTED_BLOCK_RATINGS = 5_200_000  # But every further block is sent its own copy of vectors.
 _RECEIVED_BYTES = 256 * 2**20  # The most state of the other side that a routed block should be sent.
 _OWN_BYTES = 64 * 2**20  # A routed block's state is one value, which the JVM copies several times.
 _ONE_ID_IN = 64
@@ -53,42 +55,54 @@ def open_exchange(source: BlockInput, requirements: Requirements) -> Exchange:
             "Over Spark Connect, checkpoint files could not be deleted. Leave checkpointDir unset."
         )
 
-    state = 0
+    cores, state = session.cores(spark), 0
+
+    def blocks_for(least: float) -> int:
+        return requirements.blocks or cores * max(1, math.ceil(least / cores))
+
     if name in ("auto", "routed"):
         least = [*requirements.table_rows]
         for side, ids in source.extra_ids.items():
             least[side] = max(least[side], ids.count())
         requirements = requirements._replace(table_rows=tuple(least))
+    state_of = partial(_state_bytes, requirements, ratings)
+    least_blocks = ratings / _BLOCK_RATINGS
+    if name == "local" or (name == "auto" and ratings <= LOCAL_RATINGS and max(state_of(0, 0)) <= allowance):
+        local = LocalRunner(source, blocks_for(least_blocks))
+        state = max(state_of(*local.rows.values()))
+        if name == "local" or state <= allowance:
+            if name == "auto":
+                log.info(
+                    "Exchange: local, because %s ratings are too few to repay Spark's cost per task",
+                    f"{ratings:,}",
+                )
+            return local.exchange(source.seed)
+        local.close()
+    elif name != "broadcast":
         # The number of ratings bounds the number of rows. Count distinct ids only if that bound is too big.
-        state = max(_state_bytes(requirements, ratings, ratings, ratings))
+        state = max(state_of(ratings, ratings))
         if state > (_OWN_BYTES if name == "routed" else allowance):
-            state = max(_state_bytes(requirements, ratings, *_estimate_rows(source.ratings)))
+            state = max(state_of(*_estimate_rows(source.ratings)))
     if name == "auto":
         if state > allowance:
             name, reason = "routed", f"{state >> 20} MiB of vectors exceed the driver's {allowance >> 20} MiB"
-        elif ratings <= LOCAL_RATINGS:
-            name, reason = "local", f"{ratings:,} ratings are too few to repay Spark's cost per task"
         elif connect:
             name, reason = "routed", "Spark Connect has no broadcasts"
         else:
             name, reason = "broadcast", f"the vectors fit the driver's {allowance >> 20} MiB"
         log.info("Exchange: %s, because %s", name, reason)
 
-    least_blocks = ratings / _BLOCK_RATINGS
     if name == "routed":
-        least_blocks = max(least_blocks, state / _OWN_BYTES)
+        least_blocks = max(ratings / _ROUTED_BLOCK_RATINGS, state / _OWN_BYTES)
         if state > _RECEIVED_BYTES:  # A block is sent up to one row for each of its ratings.
             least_blocks = max(least_blocks, ratings * requirements.row_bytes / _RECEIVED_BYTES)
-    cores = session.cores(spark)
-    blocks = requirements.blocks or cores * max(1, math.ceil(least_blocks / cores))
-    if name == "local":
-        return LocalRunner(source, blocks).exchange(source.seed)
+    blocks = blocks_for(least_blocks)
     homes: list[type[Home]] = [OnExecutors if name == "routed" else OnDriver] * 2
     if connect:
         return HomedExchange(name, FrameRunner(source, blocks), source.seed, homes)
     runner = RddRunner(source, blocks, requirements.checkpoint_dir)
     # The smaller side is cheaper to broadcast than to route, if the driver can hold it.
-    sizes = _state_bytes(requirements, ratings, *runner.rows.values())
+    sizes = state_of(*runner.rows.values())
     if sizes[smaller := min(Side.ITEM, Side.USER, key=sizes.__getitem__)] <= allowance:
         homes[smaller] = OnDriver
     return HomedExchange(name, runner, source.seed, homes)

@@ -103,7 +103,9 @@ class RddRunner(DistributedRunner):
     ) -> dict[int, Any]:
         routed = [
             rdds.shuffled(
-                rdds.mapped(rdds.joined(_parts(sources)), partial(_send, route), False), self.blocks, small=True
+                rdds.mapped(rdds.joined(_parts(sources)), partial(_send, route), False),
+                self.blocks,
+                small=True,
             )
             for sources, route in inbound.routed
         ]

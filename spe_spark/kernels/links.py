@@ -11,7 +11,7 @@ import numpy as np
 
 from spe_spark.kernels.compiling import compiled, inlined
 from spe_spark.kernels.grouping import places, scatter
-from spe_spark.kernels.sparse import gather, SparseRows, floats
+from spe_spark.kernels.sparse import SparseRows, floats, gather
 
 _WEIGHT_BITS = np.uint64(16)
 

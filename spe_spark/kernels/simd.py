@@ -68,13 +68,17 @@ def splat(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, position: Any) -> Any:
-    return vector(array, types.intp), lambda context, builder, _, args: emit_load(context, builder, array, args)
+    return vector(array, types.intp), lambda context, builder, _, args: emit_load(
+        context, builder, array, args
+    )
 
 
 @intrinsic
 def load_splat(_: Any, array: Any, position: Any) -> Any:
     """One element in every lane."""
-    return vector(array, types.intp), lambda context, builder, _, args: emit_splat(context, builder, array, args)
+    return vector(array, types.intp), lambda context, builder, _, args: emit_splat(
+        context, builder, array, args
+    )
 
 
 @intrinsic

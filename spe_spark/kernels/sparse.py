@@ -58,11 +58,11 @@ def _multiply(pairs: SparseRows, values: np.ndarray, vectors: np.ndarray) -> np.
         for first in range(pairs.start[row], pairs.stop[row], _RUN):
             for k in range(0, width, LANES):
                 run = splat(0.0)
-                for j in range(np.uint64(first), np.uint64(min(first + _RUN, pairs.stop[row]))):
+                for j in range(first, min(first + _RUN, pairs.stop[row])):
                     if is_far:
-                        prefetch(vectors, indices[np.uint64(min(np.int64(j) + _RUN, len(indices) - 1))] * width + k)
-                    lanes = load_some(vectors, indices[j] * width + k, width - k)
-                    run += splat(values[j]) * lanes if len(values) else lanes
+                        prefetch(vectors, indices[np.uint64(min(j + _RUN, len(indices) - 1))] * width + k)
+                    lanes = load_some(vectors, indices[np.uint64(j)] * width + k, width - k)
+                    run += splat(values[np.uint64(j)]) * lanes if len(values) else lanes
                 store(total, k, load(total, k) + run)
         for k in range(width):
             product[row, k] = total[k]

@@ -49,7 +49,10 @@ def _tile(rows: int, vectors: int) -> Callable[[Window, Window, int, Window, boo
             sums = {cell: cgutils.alloca_once_value(builder, ZEROS) for cell in cells}
             with cgutils.for_range(builder, depth) as loop:
                 for (i, k), total in sums.items():
-                    left, right = emit_splat(*place(0, loop.index, i)), emit_load(*place(1, loop.index, k * LANES))
+                    left, right = (
+                        emit_splat(*place(0, loop.index, i)),
+                        emit_load(*place(1, loop.index, k * LANES)),
+                    )
                     term = builder.fmul(left, right, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
             for (i, k), total in sums.items():
@@ -59,7 +62,9 @@ def _tile(rows: int, vectors: int) -> Callable[[Window, Window, int, Window, boo
 
     @intrinsic
     def multiply(_: Any, left: Any, right: Any, depth: Any, result: Any, keep: Any) -> Any:
-        left, right, result = (types.Tuple([each[0], types.intp, types.intp]) for each in (left, right, result))
+        left, right, result = (
+            types.Tuple([each[0], types.intp, types.intp]) for each in (left, right, result)
+        )
         return types.none(left, right, types.intp, result, types.boolean), build
 
     return multiply

@@ -20,7 +20,7 @@ from spe_spark.data.sampling import PairSample
 from spe_spark.data.stats import Stats
 from spe_spark.exchange.sweep import Field, RowState, State, Sums
 from spe_spark.kernels.links import Links, short_keys, strongest, strongest_sums
-from spe_spark.kernels.sparse import gather, floats, row_sums
+from spe_spark.kernels.sparse import floats, gather, row_sums
 
 LINKS = ("history", "neighbours")
 """Each side's field of links."""

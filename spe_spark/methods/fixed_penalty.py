@@ -18,7 +18,7 @@ from spe_spark.exchange.sweep import NO_STATE, RowState, State, Sums, SweepResul
 from spe_spark.kernels.cholesky import Solution
 from spe_spark.kernels.conjugate_gradient import System, padded, refine_rows
 from spe_spark.kernels.normal_equations import NOTHING, Ridge
-from spe_spark.kernels.sparse import gather, floats, row_sums
+from spe_spark.kernels.sparse import floats, gather, row_sums
 from spe_spark.methods import als, start
 from spe_spark.methods.base import Method, Problem, Range
 from spe_spark.methods.factors import Factors, Predictor

@@ -117,7 +117,9 @@ def run(
     return best, History(records, kept, stopped_by)
 
 
-def _reason_to_stop(records: list[Progress], kept: int, movement: float | None, max_iter: int, tol: float) -> str | None:
+def _reason_to_stop(
+    records: list[Progress], kept: int, movement: float | None, max_iter: int, tol: float
+) -> str | None:
     if len(records) - kept >= _PATIENCE:
         return "validation error" if records[-1].metric is Metric.RMSE else "validation NDCG"
     if tol and movement is not None and _MOVEMENT_TO_COME * movement <= tol:

@@ -9,7 +9,7 @@ import numpy as np
 from spe_spark.blocks.block import Block, Part, Side
 from spe_spark.data.stats import nearest_level
 from spe_spark.exchange.sweep import NO_STATE, RowState, State
-from spe_spark.kernels.sparse import gather, SparseRows, interactions
+from spe_spark.kernels.sparse import SparseRows, gather, interactions
 
 
 class Pair(Protocol):

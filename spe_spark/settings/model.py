@@ -63,7 +63,7 @@ class ModelSettings(PropensitySettings, RuntimeSettings):
     max_iter: int = Field(30, ge=1, le=100_000)
     """The most iterations (for SGD, epochs) to run."""
     tol: float = Field(3e-4, ge=0)
-    """Stop once the loss moves by less than this share, or validation error stops falling. 0: never."""
+    """Stop once the error can move by only about this share, or validation error stops falling. 0: never."""
     selection_prior: bool = True
     """With learned priors, predict each vector from what was rated, and from attributes if given."""
     objective: Literal["ips", "dr", "mrdr"] = "ips"

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,7 +35,11 @@ def job_session(name: str) -> Iterator[tuple[SparkSession, bool]]:
         conf.setIfMissing(key, value)
     spark = SparkSession.builder.config(conf=conf).appName(name).getOrCreate()
     try:
-        yield spark, _jvm_has_terminal(spark) if submitted else sys.stderr.isatty()
+        with ThreadPoolExecutor(1) as meanwhile:
+            # The first query loads classes for seconds, on one core. On a cluster it might wait for executors.
+            if conf.get("spark.master", "local[*]").startswith("local["):
+                meanwhile.submit(lambda: spark.range(1).selectExpr("count(*)").toArrow())
+            yield spark, _jvm_has_terminal(spark) if submitted else sys.stderr.isatty()
     finally:
         spark.stop()
 

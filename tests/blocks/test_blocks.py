@@ -11,6 +11,7 @@ from spe_spark.blocks.block import Block, Part, Side
 from spe_spark.blocks.chunks import cut_ratings
 from spe_spark.blocks.ids import block_of, keys_of
 from spe_spark.blocks.shuffle import partition_keys
+from spe_spark.blocks.worker import NodeCache
 from spe_spark.errors import TrainingError
 from spe_spark.exchange import block_cache as block_cache
 
@@ -118,3 +119,27 @@ def test_each_partition_key_hashes_to_its_own_partition(spark, blocks):
         *(F.pmod(F.hash(F.lit(each)), blocks) for each in partition_keys(blocks).tolist())
     )
     assert list(hashed.first()) == list(range(blocks))
+
+
+@pytest.mark.parametrize("odd", [-2.5, 3.3, 257.0])
+def test_ratings_keep_every_bit_whether_or_not_their_chunk_can_halve_them(odd):
+    given = np.array([1, 4.5, 256, odd], np.float32)
+    tables = [pa.table({"user": [n, n + 1], "item": [0, 0], "rating": given[n : n + 2]}) for n in (0, 2)]
+    block = assemble([chunk for table in tables for chunk in cut_ratings(table, 1, 0)], Side.ITEM)
+    assert sorted(block["rating"]) == sorted(given)
+
+
+def test_a_node_gives_back_the_latest_version_of_arrays_of_any_shape(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    arrays = {
+        "odd": np.arange(3, dtype=np.uint8),
+        "matrix": np.eye(3).T[:2],
+        "last": np.empty((0, 4), np.float32),
+    }
+    cache = NodeCache("token")
+    cache("slot", "old", lambda: {"odd": np.zeros(1)})
+    cache("slot", "new", lambda: arrays)
+    assert cache.find("slot", "old") is None
+    for name, found in cache("slot", "new", lambda: 1 / 0).items():
+        np.testing.assert_array_equal(found, arrays[name], strict=True)
+        assert found.flags.writeable

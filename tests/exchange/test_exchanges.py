@@ -219,3 +219,36 @@ def test_overlapping_local_sweeps_leave_blas_as_it_was(ratings):
         first_out.set()
         second.result()
         assert {each["num_threads"] for each in blas.info()} == {2}
+
+
+@pytest.mark.classic
+def test_many_blocks_give_the_local_model_and_leave_sparks_shuffle_setting_alone(spark, ratings):
+    estimator = DebiasedMF(rank=2, regParam=0.1, maxIter=1, model="lfm", blocks=16)
+    local, routed = (
+        oracles.predictions(estimator.setExchange(name).fit(ratings), ratings) for name in ("local", "routed")
+    )
+    assert routed == pytest.approx(local, abs=2e-4)
+    assert not spark.sparkContext._jsc.sc().conf().contains("spark.shuffle.sort.bypassMergeThreshold")
+
+
+def test_rows_that_travel_in_many_pieces_arrive_in_key_order(monkeypatch):
+    monkeypatch.setattr(routing, "_PIECE_BYTES", 8)
+    routes = {"rows": np.arange(12), "bounds": np.array([0, 12])}
+    pieces = [
+        piece
+        for sender in (10, 9)
+        for piece in routing.send_touched(
+            {name: ("routes", name) for name in routes},
+            {"value": ("state", "value")},
+            [Chunk(sender, "routes", routes), Chunk(sender, "state", {"value": 12 * sender + np.arange(12)})],
+        )
+    ]
+    assert len(pieces) == 24
+    block = SimpleNamespace(touched=range(24))
+    found = routing.touched_rows({"value": np.empty(0, int)}, block, pieces[::-1])
+    assert found["value"].tolist() == [*range(108, 132)]
+
+
+def test_a_sample_of_ids_gives_the_number_of_rows(spark):
+    pairs = spark.range(400_000).selectExpr("concat('u', id % 200000) user", "id % 50000 item")
+    assert planner._estimate_rows(pairs) == pytest.approx([200_000, 50_000], rel=0.2)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -22,3 +23,21 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
         return subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True).split()
 
     assert [result_and_hits(value) for value in (1, 1, 22)] == [["1", "0"], ["1", "1"], ["22", "0"]]
+
+
+def test_the_tile_for_narrow_registers_multiplies_rightly(tmp_path):
+    script = """
+import numba, numpy as np
+from spe_spark.kernels import tiles
+assert tiles._ROWS == 4
+left, right = np.random.default_rng(0).random((2, 5, 32), np.float32)
+out = np.ones((8, 32), np.float32)
+numba.njit(lambda a, b, c: tiles.wide_product((a, 0, 32), (b, 0, 32), 5, (c, 0, 32), True))(left, right, out)
+np.testing.assert_allclose(out, 1 + left[:, :8].T @ right, rtol=1e-5)
+"""
+    generic = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "-avx512f",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    subprocess.run([sys.executable, "-c", script], env=os.environ | generic, check=True)

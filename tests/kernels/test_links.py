@@ -56,3 +56,12 @@ def test_the_two_largest_terms_are_named_in_order():
         *(Links.of(oracles.cells(each)) for each in (left, right)), *np.divmod(np.arange(4), 2)
     )
     assert found.tolist() == [[1, 4], [4, 0], [2, 0], [0, 0]]
+
+
+def test_links_to_more_items_than_the_first_table_holds_are_read_back():
+    rng = np.random.default_rng(0)
+    keys = rng.integers(0, 2**48, 30_000, np.uint64)[rng.integers(0, 30_000, 50_000)]
+    links = Links.of(np.array([((keys << 16) | 0x3FC0).astype("<u8").tobytes()], object))
+    assert links.items.tolist() == sorted(set(keys.tolist()))
+    assert links.items[links.columns].tolist() == keys.tolist()
+    assert set(links.weights) == {1.5}

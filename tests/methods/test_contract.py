@@ -98,7 +98,10 @@ def test_an_interrupted_job_resumes(method, train, source, tmp_path, monkeypatch
             train(source, tmp_path, *flags)
     _, metrics = train(source, tmp_path, *flags)
     assert "Resuming after iteration 3" in capsys.readouterr().err
-    assert [each["loss"] for each in metrics["training"]["iterations"]] == pytest.approx(losses, rel=0.05)
+    # Learned priors resume without the users' last refit, so they gain less in the next iteration.
+    tolerance = 0.07 if method.name == "learned priors" else 0.05
+    found = [each["loss"] for each in metrics["training"]["iterations"]]
+    assert found == pytest.approx(losses, rel=tolerance)
 
 
 @pytest.mark.parametrize("exchange", [BROADCAST, "routed"])

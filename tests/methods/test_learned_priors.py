@@ -136,3 +136,14 @@ def test_an_unknown_user_is_taken_for_one_of_those_who_arrived_lately(spark):
     )
     assert untimed == pytest.approx(rows["rating"].mean(), abs=0.1)
     assert timed > untimed + 0.2
+
+
+def test_training_stops_once_further_iterations_would_hardly_move_the_predictions(ratings):
+    stopped, whole = (DebiasedMF(rank=4, maxIter=80, tol=tol).fit(ratings) for tol in (3e-4, 0))
+    found, final = (
+        model.transform(ratings).toPandas().sort_values(["user", "item"]) for model in (stopped, whole)
+    )
+    assert len(stopped.history.iterations) < 30
+    assert stopped.history.stopped_by == "convergence"
+    moved = np.mean((found["prediction"].to_numpy() - final["prediction"].to_numpy()) ** 2)
+    assert moved < 0.003 * np.mean((final["prediction"] - final["rating"]) ** 2)

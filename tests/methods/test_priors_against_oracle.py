@@ -83,7 +83,7 @@ def test_two_iterations_and_the_closing_step_equal_dense_ones(ratings, world, tm
             rows[side], error = solve(side, rows[side].trust)
             solved.append((rows[side], priors[side]))
             if (iteration, side) != (1, 0):  # The model keeps what the last users were solved under.
-                priors[side], noise = refit(side), error / len(data)
+                priors[side], noise = dense.over_relaxed(priors[side], refit(side)), error / len(data)
         losses.append(dense.loss(error, solved, len(data)))
     # The closing step forgets the users' trust, and finds it again in a first pass.
     rows[0], _ = solve(0, solve(0, np.ones(len(found[0].ids)))[0].trust)

@@ -14,7 +14,7 @@ from spe_spark.data.weighted import WeightedBlock
 from spe_spark.exchange.sweep import RowState, Sums
 from spe_spark.kernels.cholesky import solve_rows
 from spe_spark.kernels.normal_equations import Ridge
-from spe_spark.kernels.sparse import gather, floats
+from spe_spark.kernels.sparse import floats, gather
 from spe_spark.kernels.vectors import VectorLayout
 from spe_spark.methods.als import regression
 from spe_spark.methods.factors import Predictor

@@ -67,11 +67,12 @@ class SidePrior:
         return replace(self, variances=variances, coefficients=coefficients, precisions=precisions)
 
     def overshooting(self, refitted: Self) -> Self:
-        """Past the refitted prior, as seen from this one. Plain refits creep, and take twice the iterations."""
+        """Past the refitted prior, as seen from this one. Plain refits only creep towards their limit."""
         return replace(
             refitted,
             variances=self.variances * (refitted.variances / self.variances) ** _VARIANCE_STRIDE,
-            coefficients=self.coefficients + _COEFFICIENT_STRIDE * (refitted.coefficients - self.coefficients),
+            coefficients=self.coefficients
+            + _COEFFICIENT_STRIDE * (refitted.coefficients - self.coefficients),
         )
 
 
