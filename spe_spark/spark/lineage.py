@@ -16,6 +16,8 @@ from spe_spark.spark.files import Files, literal
 
 INCOMPRESSIBLE = {"compression": "none", "parquet.enable.dictionary": "false"}
 """Parquet options for vectors, on which compression only wastes time."""
+# Spark would fill the heap with cached state, and leave tasks no room to copy theirs. The page cache is as quick.
+_OFF_THE_HEAP = StorageLevel.DISK_ONLY
 _LOST = (
     "An executor was lost, and with it rows that no other place held. Run again. To survive that, name a "
     "folder that every executor reaches, in checkpointDir or in the Spark setting spark.checkpoint.dir."
@@ -54,7 +56,7 @@ class Lineage:
         """
         context, spark = rdd.context, self._spark
         if not self._folder:
-            rdd.localCheckpoint()
+            rdd.persist(_OFF_THE_HEAP).localCheckpoint()
             own(partial(context._jsc.sc().unpersistRDD, rdd.id(), False))
             rdd._jrdd.count()
             return rdd
@@ -66,9 +68,7 @@ class Lineage:
         # `RDD.checkpoint` would need the whole application's checkpoint folder changed, and a second job.
         writer = rdds.jvm(context).org.apache.spark.rdd.ReliableCheckpointRDD
         written = writer.writeRDDToCheckpointDirectory(java, path, -1, java.elementClassTag())
-        kept = rdds.wrapped(written.toJavaRDD(), context).persist(StorageLevel.MEMORY_ONLY)
-        own(kept.unpersist)
-        return kept
+        return rdds.wrapped(written.toJavaRDD(), context)  # Not cached, since most state is read only once.
 
     def close(self) -> None:
         if self._folder and not self._is_empty:
